@@ -1,0 +1,1 @@
+"""Boxes, classes, errors and settings that every stage shares."""

@@ -1,0 +1,53 @@
+"""Box arithmetic. A box is float32 `x0, y0, x1, y1`, in level-0 pixels of the whole plane unless its type says not."""
+
+from typing import NewType
+
+import numpy as np
+import shapely
+from numpy.typing import ArrayLike, NDArray
+
+Floats = NDArray[np.float32]
+Indices = NDArray[np.int64]
+Flags = NDArray[np.bool_]
+Pixels = NDArray[np.uint8]
+"""Height × width × RGB."""
+
+Boxes = Floats
+TileBoxes = NewType("TileBoxes", Floats)
+"""Boxes in the pixels of one tile, at the model's scale."""
+
+
+def as_boxes(values: ArrayLike) -> Boxes:
+    return np.asarray(values, np.float32).reshape(-1, 4)
+
+
+def sizes(boxes: Boxes) -> Floats:
+    """Width and height of each box."""
+    return boxes[:, 2:] - boxes[:, :2]
+
+
+def centres(boxes: Boxes) -> Floats:
+    return (boxes[:, :2] + boxes[:, 2:]) / np.float32(2)
+
+
+def areas(boxes: Boxes) -> Floats:
+    width, height = sizes(boxes).clip(0).T
+    return np.asarray(width * height, np.float32)
+
+
+def intersections(first: Boxes, second: Boxes) -> Boxes:
+    """The common part of each row of `first` and the same row of `second`."""
+    return np.hstack([np.maximum(first[:, :2], second[:, :2]), np.minimum(first[:, 2:], second[:, 2:])])
+
+
+def iou(first: Boxes, second: Boxes) -> Floats:
+    """Intersection over union, row by row."""
+    common = areas(intersections(first, second))
+    return common / np.maximum(areas(first) + areas(second) - common, np.float32(1e-9))
+
+
+def touching_pairs(first: Boxes, second: Boxes) -> tuple[Indices, Indices]:
+    """Row numbers in `first` and `second` of every two boxes that touch, found through a spatial index."""
+    shapes = shapely.box(*second.T)
+    rows, columns = shapely.STRtree(shapes).query(shapes if first is second else shapely.box(*first.T))
+    return rows, columns

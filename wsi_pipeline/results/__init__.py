@@ -1,0 +1,1 @@
+"""What is stored: raw boxes, summaries and review decisions."""

@@ -1,0 +1,1 @@
+"""Worklist, gallery, Grad-CAM and report."""

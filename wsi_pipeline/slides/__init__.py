@@ -1,0 +1,1 @@
+"""Open any slide and read it at a physical scale."""

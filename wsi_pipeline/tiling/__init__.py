@@ -1,0 +1,1 @@
+"""Tissue mask, tile grid and tile index."""
