@@ -1,0 +1,77 @@
+"""A slide's findings, as every writer of results receives them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from wsi_pipeline.annotations.shapes import DECIMALS, IGNORED, Origin, Shape, rectangle
+from wsi_pipeline.core.boxes import Boxes, Floats
+
+SCORE_DECIMALS = 6
+MIN_SIDE = 1.0
+_BLOCK_ROWS = 256  # small enough that the garbage collector has little to walk through
+
+
+class Finding(NamedTuple):
+    id: str
+    name: str
+    score: float
+    box: list[float]  # x0, y0, x1, y1
+    measurements: dict[str, float]  # the finite ones
+
+    @property
+    def sized_box(self) -> tuple[float, float, float, float]:
+        """Left, top, width and height."""
+        x0, y0, x1, y1 = self.box
+        return x0, y0, round(x1 - x0, DECIMALS), round(y1 - y0, DECIMALS)
+
+
+@dataclass(frozen=True)
+class Export:
+    boxes: Boxes
+    names: Sequence[str]
+    scores: Floats
+    ids: Sequence[str]  # UUIDs
+    measurements: Mapping[str, Floats]
+    unread: Boxes  # areas that could not be read
+    slide_name: str
+    slide_size: tuple[int, int]
+    origin: Origin  # of QuPath's frame
+    editable: bool = False  # QuPath can reshape annotations, but not detections
+
+    def __post_init__(self) -> None:
+        if any(len(c) != len(self.boxes) for c in (self.names, self.scores, self.ids, *self.measurements.values())):
+            raise ValueError("every box needs one name, score, id and value of each measurement")
+        if not all(np.isfinite(values).all() for values in (self.boxes, self.scores, self.unread)):
+            raise ValueError("boxes and scores must be finite")
+
+    def blocks(self, origin: Origin = (0, 0)) -> Iterator[list[Finding]]:
+        """The findings as plain rounded numbers, measured from `origin`, a few at a time."""
+        for start in range(0, len(self.boxes), _BLOCK_ROWS):
+            rows = slice(start, start + _BLOCK_ROWS)
+            boxes = _corners(self.boxes[rows], origin)
+            measurements: list[dict[str, float]] = [{} for _ in boxes]
+            for name, column in self.measurements.items():
+                values = _rounded(column[rows])
+                for row in np.flatnonzero(np.isfinite(values)).tolist():
+                    measurements[row][name] = values[row]
+            yield list(map(Finding, self.ids[rows], self.names[rows], _rounded(self.scores[rows]), boxes, measurements))
+
+    def unread_shapes(self) -> list[Shape]:
+        """Of the ignored class, so that a corrected result can serve as labels."""
+        return [Shape(rectangle(*box), IGNORED, title="Could not be read") for box in _corners(self.unread, (0, 0))]
+
+
+def _rounded(values: Floats) -> list[float]:
+    rounded: list[float] = np.asarray(values, np.float64).round(SCORE_DECIMALS).tolist()
+    return rounded
+
+
+def _corners(boxes: Boxes, origin: Origin) -> list[list[float]]:
+    """A sliver is widened and not dropped: QuPath would make it empty, and the cell would be lost."""
+    corners = np.asarray(boxes, np.float64).reshape(-1, 2, 2) - origin
+    low, high = corners.min(1), corners.max(1)
+    rounded: list[list[float]] = np.hstack([low, np.maximum(high, low + MIN_SIDE)]).round(DECIMALS).tolist()
+    return rounded
