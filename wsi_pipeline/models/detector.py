@@ -1,0 +1,54 @@
+"""The Transformer Faster R-CNN."""
+
+from collections import OrderedDict
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torchvision.ops import FeaturePyramidNetwork, batched_nms
+
+from wsi_pipeline.models.architecture import Architecture
+from wsi_pipeline.models.backbone import Backbone
+from wsi_pipeline.models.heads import BoxHead, ProposalHead, Pyramid, decode_boxes
+
+# Proposals are chosen by belief and never by rank, so a crowded tile keeps all its cells.
+MIN_OBJECTNESS = 0.03
+PROPOSAL_IOU = 0.7
+SAME_CELL_IOU = 0.5
+_PIXEL_MEAN, _PIXEL_SPREAD = 150.0, 70.0
+
+
+class Detector(nn.Module):
+    def __init__(self, architecture: Architecture, classes: int, imagenet: bool = False) -> None:
+        super().__init__()
+        self.backbone = Backbone(architecture, imagenet)
+        self.neck = FeaturePyramidNetwork(self.backbone.widths, architecture.neck_width)
+        self.proposal_head = ProposalHead(architecture)
+        self.box_head = BoxHead(architecture, classes)
+        self.strides = architecture.strides
+        self.input_dtype = torch.float32
+
+    def pyramid(self, images: Tensor) -> Pyramid:
+        """The maps that the anchors need, from uint8 images of batch × height × width × RGB."""
+        pixels = images.to(self.input_dtype).sub_(_PIXEL_MEAN).div_(_PIXEL_SPREAD).permute(0, 3, 1, 2)
+        maps = self.neck(OrderedDict(zip(self.strides, self.backbone(pixels), strict=True)))
+        top = self.strides[-1]
+        return {
+            stride: maps[stride] if stride <= top else F.avg_pool2d(maps[top], stride // top, ceil_mode=True)
+            for stride in sorted(set(self.proposal_head.strides))
+        }
+
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """For each cell: the number of its image, its box there, and its class probabilities without background."""
+        pyramid = self.pyramid(images)
+        logits, deltas, anchors = self.proposal_head(pyramid)
+        objectness = logits.sigmoid()
+        image, anchor = torch.nonzero(objectness >= MIN_OBJECTNESS, as_tuple=True)
+        proposals = decode_boxes(deltas[image, anchor], anchors[anchor])
+        kept = batched_nms(proposals, objectness[image, anchor], image, PROPOSAL_IOU)
+        image, proposals = image[kept], proposals[kept]
+
+        logits, deltas = self.box_head(pyramid, image, proposals)
+        boxes, probabilities = decode_boxes(deltas, proposals), logits.softmax(1)[:, 1:]
+        kept = batched_nms(boxes, probabilities.sum(1), image, SAME_CELL_IOU)
+        return image[kept], boxes[kept], probabilities[kept]

@@ -1,0 +1,113 @@
+"""The Transformer encoder of Zhang et al. (2024). Tokens are batch × height × width × channels throughout."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from wsi_pipeline.models.architecture import Stage
+
+_POSITION_GRID = 16
+
+
+def to_maps(tokens: Tensor) -> Tensor:
+    return tokens.permute(0, 3, 1, 2)
+
+
+def to_tokens(maps: Tensor) -> Tensor:
+    return maps.permute(0, 2, 3, 1)
+
+
+class Depthwise(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.conv = nn.Conv2d(width, width, 3, padding=1, groups=width)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        return to_tokens(self.conv(to_maps(tokens)))
+
+
+class ReducedAttention(nn.Module):
+    """Spatial-reduction attention: channels are raised, keys and values are pooled, then projected."""
+
+    def __init__(self, stage: Stage) -> None:
+        super().__init__()
+        self.heads, self.pool, self.window = stage.heads, stage.pool, stage.window
+        width = stage.width
+        self.query, self.out = nn.Linear(width, width), nn.Linear(width, width)
+        self.key_value = nn.Sequential(
+            nn.Linear(width, 2 * width), nn.LayerNorm(2 * width), nn.GELU(), nn.Linear(2 * width, 2 * width)
+        )
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        if self.window is None:
+            return self._attend(tokens)
+        batch, height, width, channels = tokens.shape
+        side = self.window
+        if height % side or width % side:
+            tokens = to_tokens(F.pad(to_maps(tokens), (0, -width % side, 0, -height % side), mode="replicate"))
+        rows, columns = tokens.shape[1] // side, tokens.shape[2] // side
+        windows = tokens.reshape(batch, rows, side, columns, side, channels).transpose(2, 3)
+        attended = self._attend(windows.reshape(-1, side, side, channels)).view(windows.shape)
+        return attended.transpose(2, 3).reshape(tokens.shape)[:, :height, :width]
+
+    def _attend(self, tokens: Tensor) -> Tensor:
+        # Averaging commutes with the linear raise, so it comes first, where it costs least.
+        pooled = to_tokens(F.avg_pool2d(to_maps(tokens), self.pool, ceil_mode=True))
+        query, key, value = (
+            part.flatten(1, 2).unflatten(2, (self.heads, -1)).transpose(1, 2)
+            for part in (self.query(tokens), *self.key_value(pooled).chunk(2, -1))
+        )
+        attended: Tensor = self.out(F.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2))
+        return attended.view(tokens.shape)
+
+
+class FeedForward(nn.Module):
+    """`improved` puts a depthwise convolution after each linear layer, and a third beside the whole."""
+
+    def __init__(self, stage: Stage, improved: bool, dropout: float) -> None:
+        super().__init__()
+        width, hidden = stage.width, stage.width * stage.expansion
+        mix = Depthwise if improved else nn.Identity
+        self.layers = nn.Sequential(
+            nn.Linear(width, hidden), mix(hidden), nn.GELU(), nn.Linear(hidden, width), mix(width), nn.Dropout(dropout)
+        )
+        self.bypass = Depthwise(width) if improved else None
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        out: Tensor = self.layers(tokens)
+        return out if self.bypass is None else out + self.bypass(tokens)
+
+
+class EncoderBlock(nn.Module):
+    def __init__(self, stage: Stage, improved: bool, dropout: float) -> None:
+        super().__init__()
+        self.attention = nn.Sequential(nn.LayerNorm(stage.width), ReducedAttention(stage))
+        self.feed_forward = nn.Sequential(nn.LayerNorm(stage.width), FeedForward(stage, improved, dropout))
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        tokens = tokens + self.attention(tokens)
+        out: Tensor = tokens + self.feed_forward(tokens)
+        return out
+
+
+class EncoderStage(nn.Module):
+    """Patch embedding, learnable positions and blocks. Takes and gives batch × channels × height × width."""
+
+    def __init__(self, channels: int, stage: Stage, improved: bool, dropout: float) -> None:
+        super().__init__()
+        self.embed = nn.Conv2d(channels, stage.width, stage.stride, stage.stride)
+        self.embed_norm, self.norm = nn.LayerNorm(stage.width), nn.LayerNorm(stage.width)
+        side = stage.window or _POSITION_GRID
+        self.position = nn.Parameter(torch.randn(1, side, side, stage.width) * 0.02)
+        self.windowed = stage.window is not None
+        self.blocks = nn.Sequential(*(EncoderBlock(stage, improved, dropout) for _ in range(stage.depth)))
+
+    def forward(self, maps: Tensor) -> Tensor:
+        tokens = self.embed_norm(to_tokens(self.embed(maps)))
+        _, height, width, _ = tokens.shape
+        if self.windowed:
+            side = self.position.shape[1]
+            position = self.position.repeat(1, -(-height // side), -(-width // side), 1)[:, :height, :width]
+        else:
+            position = to_tokens(F.interpolate(to_maps(self.position), (height, width), mode="bilinear"))
+        return to_maps(self.norm(self.blocks(tokens + position)))

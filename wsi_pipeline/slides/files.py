@@ -1,0 +1,128 @@
+"""The files behind a slide, and two ways to know them again."""
+
+import configparser
+import hashlib
+from collections.abc import Mapping
+from functools import lru_cache
+from pathlib import Path, PurePosixPath
+from typing import IO, Any
+
+from wsi_pipeline.core.errors import SlideError
+
+_SAMPLES, _SAMPLE_BYTES = 16, 1 << 14
+_MAX_SAMPLED_FILES = 16
+
+
+def is_remote(source: str) -> bool:
+    return "://" in source
+
+
+def suffix_of(source: str) -> str:
+    return PurePosixPath(_without_query(source)).suffix.lower()
+
+
+def name_of(source: str) -> str:
+    return PurePosixPath(_without_query(source)).name if is_remote(source) else Path(source).name
+
+
+def shown(source: str) -> str:
+    """The source without the password or signature that a URL may carry."""
+    if not is_remote(source):
+        return source
+    scheme, _, rest = _without_query(source).partition("://")
+    host, slash, path = rest.partition("/")
+    return f"{scheme}://{host.rpartition('@')[2]}{slash}{path}"
+
+
+def _without_query(source: str) -> str:
+    return source.partition("?")[0] if source.startswith(("http://", "https://")) else source
+
+
+def filesystem(source: str) -> tuple[Any, str]:
+    import fsspec
+
+    try:
+        system, path = fsspec.url_to_fs(source)
+    except ImportError as error:
+        advice = 'pip install ".[remote]" in the project folder'
+        raise SlideError(shown(source), f"this kind of URL needs the `remote` extra ({advice}): {error}") from error
+    return system, path
+
+
+def open_binary(source: str) -> IO[bytes]:
+    if not is_remote(source):
+        return Path(source).open("rb")
+    system, path = filesystem(source)
+    file: IO[bytes] = system.open(path, "rb", block_size=_SAMPLE_BYTES)  # the default reads 50 MB ahead
+    return file
+
+
+def slide_files(source: str) -> list[str]:
+    """Every file that holds part of the slide."""
+    suffix, path = suffix_of(source), Path(source)
+    if is_remote(source):
+        system, inner = filesystem(source)
+        return sorted(map(system.unstrip_protocol, system.find(inner))) if suffix == ".zarr" else [source]
+    others: list[Path] = []
+    if path.is_dir():
+        return sorted(str(file) for file in path.rglob("*") if file.is_file())
+    if suffix == ".mrxs":
+        others = [file for file in path.with_suffix("").glob("*") if file.suffix.lower() in (".dat", ".ini")]
+    elif suffix in (".vms", ".vmu"):
+        listing = configparser.RawConfigParser(strict=False)
+        listing.read(path, "latin-1")
+        others = [file for part in listing.values() for name in part.values() if (file := path.parent / name).is_file()]
+    elif suffix == ".dcm":
+        series = _dicom_series(path.parent, path.parent.stat().st_mtime_ns)
+        others = [file for file, uid in series.items() if uid and uid == series.get(path)]
+    return sorted({source, *map(str, others)})
+
+
+@lru_cache(maxsize=8)
+def _dicom_series(folder: Path, _changed: int) -> dict[Path, str | None]:
+    import pydicom
+
+    def series_of(file: Path) -> str | None:
+        try:
+            return pydicom.dcmread(file, specific_tags=["SeriesInstanceUID"], stop_before_pixels=True).get("SeriesInstanceUID")  # type: ignore[no-any-return]
+        except (pydicom.errors.InvalidDicomError, OSError, EOFError):
+            return None  # it then fails as a slide of its own, with the reader's message
+
+    return {file: series_of(file) for file in folder.iterdir() if file.suffix.lower() == ".dcm"}
+
+
+def focal_plane_count(properties: Mapping[str, str]) -> int:
+    """How many focal planes OpenSlide's properties tell of. It reads only one of them."""
+    stated = [properties.get(key, "1") for key in ("hamamatsu.NoLayers", "dicom.TotalPixelMatrixFocalPlanes", "ventana.Z-layers")]
+    for key, name in properties.items():
+        if key.startswith("mirax.HIERARCHICAL.HIER_") and name == "Microscope focus level":
+            stated.append(properties.get(key.removesuffix("NAME") + "COUNT", "1"))
+    return max(1, *map(int, stated))
+
+
+def _size_and_time(file: str) -> tuple[int, str]:
+    if is_remote(file):
+        system, path = filesystem(file)
+        system.invalidate_cache(path)
+        info = system.info(path)
+        return info["size"], str([info.get(key) for key in ("ETag", "LastModified", "mtime", "etag", "updated")])
+    status = Path(file).stat()
+    return status.st_size, str(status.st_mtime_ns)
+
+
+def fingerprint(source: str) -> str:
+    """A cheap digest of the content, which survives copying and renaming. Reviews and splits hang on it."""
+    digest = hashlib.sha256()
+    largest = sorted(((_size_and_time(file)[0], file) for file in slide_files(source)), key=lambda item: -item[0])
+    for size, name in largest[:_MAX_SAMPLED_FILES]:
+        digest.update(size.to_bytes(8))
+        with open_binary(name) as file:
+            for offset in range(0, size, max(_SAMPLE_BYTES, size // _SAMPLES)):
+                file.seek(offset)
+                digest.update(file.read(_SAMPLE_BYTES))
+    return digest.hexdigest()[:32]
+
+
+def revision(source: str) -> str:
+    """A digest of each file's size and time. It changes with the damage or repair that a fingerprint can miss."""
+    return hashlib.sha256(repr([_size_and_time(file) for file in slide_files(source)]).encode()).hexdigest()[:16]

@@ -1,0 +1,26 @@
+"""Which stated scales to believe."""
+
+from wsi_pipeline.core.errors import SlideError
+from wsi_pipeline.slides.slide import Slide
+
+FINEST_MPP = 0.02
+COARSEST_MPP = 100.0
+COARSEST_TAGGED_MPP = 5.0
+"""Resolution tags that say more than this hold a printing size, such as 72 or 600 dpi."""
+
+
+def plausible(x: float | None, y: float | None, coarsest: float = COARSEST_MPP) -> tuple[float, float] | None:
+    if x is None or y is None or not (FINEST_MPP <= min(x, y) and max(x, y) <= coarsest and 0.5 <= x / y <= 2):
+        return None
+    return x, y
+
+
+def slide_mpp(slide: Slide, override: float | None) -> tuple[float, float]:
+    """Width and height of a level-0 pixel in µm."""
+    mpp = slide.mpp if override is None else plausible(override, override)
+    if mpp is None and override is not None:
+        raise SlideError(slide.source, f"{override:g} µm/px is no microscope's scale; check --mpp")
+    if mpp is None:
+        advice = "give it with --mpp (about 0.25 for a 40× scan, 0.5 for 20×)"
+        raise SlideError(slide.source, f"the file states no believable scale in µm/px; {advice}")
+    return mpp

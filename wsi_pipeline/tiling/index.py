@@ -1,0 +1,105 @@
+"""The tile index: the one description of which pixels of a slide exist at which scale."""
+
+from dataclasses import dataclass, replace
+
+import cv2
+import numpy as np
+import shapely
+
+from wsi_pipeline.core.boxes import Indices
+from wsi_pipeline.core.errors import SlideError, UsageError
+from wsi_pipeline.slides import files
+from wsi_pipeline.slides.opening import open_slide, slide_errors
+from wsi_pipeline.slides.reading import read_region, zoom_for
+from wsi_pipeline.slides.scale import slide_mpp
+from wsi_pipeline.slides.slide import Slide, Window
+from wsi_pipeline.tiling.canvas import Canvas
+from wsi_pipeline.tiling.grid import Grid
+from wsi_pipeline.tiling.labels import Labels
+from wsi_pipeline.tiling.mask import TissueMask, survey
+
+MAX_ENLARGEMENT = 1.6
+"""A scan whose pixels are more than this many times the model's lacks the detail that the model needs."""
+MAX_TILES = 2_000_000
+
+
+@dataclass(frozen=True)
+class SlideIndex:
+    canvas: Canvas
+    grid: Grid
+    mask: TissueMask
+    tiles: Indices
+    """Those of the grid's tiles that hold anything."""
+    labels: Labels | None = None
+
+    def within(self, region: shapely.Geometry) -> "SlideIndex":
+        """Only the tiles that touch a level-0 region."""
+        shapely.prepare(region)
+        touching = shapely.intersects(region, shapely.box(*self.canvas.to_level0(self.tiles).T))
+        return replace(self, tiles=self.tiles[touching])
+
+    def retiled(self, tile_size: int, overlap: int) -> "SlideIndex":
+        return replace(_tiled(self.canvas, self.mask, tile_size, overlap), labels=self.labels)
+
+    @property
+    def deposit_mm2(self) -> float:
+        """Area of the mask."""
+        return float(self.mask.cells.sum() * np.prod(self.mask.cell_size) * self.canvas.mm2_per_pixel)
+
+
+def index_slide(source: str, *, model_mpp: float, tile_size: int, overlap: int, mpp: float | None = None) -> SlideIndex:
+    """Lay tiles at `model_mpp` over all that is not bare glass. `mpp` overrides the file's own scale."""
+    with open_slide(source) as slide, slide_errors(source):
+        scale = slide_mpp(slide, mpp)
+        if max(scale) > MAX_ENLARGEMENT * model_mpp:
+            cause = (
+                f"at {max(scale):.3g} µm/px the scan is too coarse for this model, which needs "
+                f"{MAX_ENLARGEMENT * model_mpp:.2g} µm/px or finer; if that scale is wrong, correct it with --mpp"
+            )
+            raise SlideError(files.shown(source), cause)
+        zoom = zoom_for(slide, scale, model_mpp)
+        if slide.bounds.width * slide.bounds.height > MAX_TILES * zoom[0] * zoom[1] * tile_size**2:
+            raise SlideError(files.shown(source), f"it would make over {MAX_TILES:,} tiles, which is the limit")
+        if slide.can_focus:
+            slide.focus(slide.focal_planes // 2)
+        mask, glass = survey(slide, scale)
+        if slide.can_focus and slide.focal_planes > 1:
+            slide.focus(_sharpest_plane(slide, mask, zoom))
+            mask = replace(mask, cells=mask.cells | survey(slide, scale)[0].cells)
+        canvas = Canvas(
+            source=source,
+            fingerprint=files.fingerprint(source),
+            revision=files.revision(source),
+            format=slide.format,
+            size=slide.size,
+            bounds=slide.bounds,
+            origin=slide.origin,
+            slide_mpp=scale,
+            zoom=zoom,
+            glass=glass,
+            focal_planes=slide.focal_planes,
+            focal_plane=slide.focal_plane,
+        )
+    return _tiled(canvas, mask, tile_size, overlap)
+
+
+def _tiled(canvas: Canvas, mask: TissueMask, tile_size: int, overlap: int) -> SlideIndex:
+    if 2 * overlap > tile_size:
+        raise UsageError(f"an overlap of {overlap} px needs a tile size of at least {2 * overlap}")
+    grid = Grid(extent=canvas.extent, tile_size=tile_size, overlap=overlap)
+    tiles = grid.tiles()
+    return SlideIndex(canvas, grid, mask, tiles[mask.touches(canvas.to_level0(grid.cores(tiles)))])
+
+
+def _sharpest_plane(slide: Slide, mask: TissueMask, zoom: tuple[float, float]) -> int:
+    """The plane with the most fine detail, over spots spread through the deposit."""
+    cells = np.argwhere(mask.cells)[:, ::-1]
+    spots = ((cells[:: 1 + len(cells) // 32] + 0.5) * mask.cell_size + mask.box[:2]) / zoom
+    windows = [Window(x - 64, y - 64, x + 64, y + 64) for x, y in spots.astype(int).tolist()]
+    detail = np.zeros(slide.focal_planes)
+    for plane in range(slide.focal_planes):
+        slide.focus(plane)
+        for window in windows:
+            grey = cv2.cvtColor(read_region(slide, window, zoom).pixels, cv2.COLOR_RGB2GRAY)
+            detail[plane] += cv2.Laplacian(cv2.GaussianBlur(grey, (3, 3), 0), cv2.CV_32F).var()
+    return int(detail.argmax())

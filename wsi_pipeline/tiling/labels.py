@@ -1,0 +1,33 @@
+"""What is known about one slide: the objects marked on it, and the ground where no other object can be."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+import shapely
+
+from wsi_pipeline.core.boxes import Boxes, Flags, as_boxes
+from wsi_pipeline.core.classes import CellClass, Role
+
+Diagnosis = Literal["negative", "abnormal"]
+
+
+@dataclass(frozen=True)
+class Labels:
+    """In level-0 pixels. Outside `complete`, only the marked objects count."""
+
+    boxes: Boxes = field(default_factory=lambda: as_boxes([]))
+    classes: tuple[CellClass, ...] = ()
+    """One per box."""
+    complete: shapely.Geometry = field(default_factory=shapely.Polygon)
+    """Where every finding is marked. All of a negative slide."""
+    diagnosis: Diagnosis | None = None
+    patient: str | None = None
+    """A digest of the patient's name, never the name."""
+
+    def having(self, *roles: Role) -> Flags:
+        return np.array([cell_class.role in roles for cell_class in self.classes], bool)
+
+    @property
+    def findings(self) -> Flags:
+        return self.having(Role.ABNORMAL, Role.ORGANISM)
