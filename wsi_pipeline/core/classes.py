@@ -101,7 +101,8 @@ _KNOWN = {
 
 def known_class(name: str) -> CellClass | None:
     """The usual class that `name` is a spelling of."""
-    return _KNOWN.get(name_key(name))
+    ignored = _KNOWN["ignore"] if name.rstrip().endswith("*") else None  # QuPath's mark for a class to leave out
+    return _KNOWN.get(name_key(name), ignored)
 
 
 def class_colour(name: str) -> tuple[int, int, int]:

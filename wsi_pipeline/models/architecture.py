@@ -67,7 +67,7 @@ PRESETS = {
         stages=(
             Stage(stride=4, width=64, depth=3, heads=1, pool=32, expansion=8),
             Stage(stride=2, width=128, depth=4, heads=2, pool=16, expansion=8),
-            Stage(stride=2, width=320, depth=7, heads=5, pool=8),
+            Stage(stride=2, width=320, depth=9, heads=5, pool=8),
             Stage(stride=2, width=512, depth=3, heads=8, pool=4),
         ),
         neck_width=256,

@@ -68,8 +68,6 @@ class DetectorCard(Card):
     threshold: float = Field(0.5, ge=0, le=1)
     calibration: tuple[float, float] = (1.0, 0.0)
     """Slope and shift applied to the logit of the score."""
-    box_um: float
-    """Median side of the findings that it learned from."""
 
 
 def model_digest(path: Path) -> str:

@@ -32,6 +32,15 @@ class SlideIndex:
     """Those of the grid's tiles that hold anything."""
     labels: Labels | None = None
 
+    @property
+    def known(self) -> Labels:
+        return self.labels or Labels()
+
+    @property
+    def group(self) -> str:
+        """What must not be divided by a split or a bootstrap: the patient, or else the slide."""
+        return self.known.patient or self.canvas.fingerprint
+
     def within(self, region: shapely.Geometry) -> "SlideIndex":
         """Only the tiles that touch a level-0 region."""
         shapely.prepare(region)

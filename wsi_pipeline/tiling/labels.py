@@ -21,9 +21,13 @@ class Labels:
     """One per box."""
     complete: shapely.Geometry = field(default_factory=shapely.Polygon)
     """Where every finding is marked. All of a negative slide."""
+    normals_marked: bool = False
+    """Whether the normal cells there are marked too."""
     diagnosis: Diagnosis | None = None
     patient: str | None = None
     """A digest of the patient's name, never the name."""
+    split: Literal["train", "val"] | None = None
+    """The side that the user put it on."""
 
     def having(self, *roles: Role) -> Flags:
         return np.array([cell_class.role in roles for cell_class in self.classes], bool)
@@ -31,3 +35,7 @@ class Labels:
     @property
     def findings(self) -> Flags:
         return self.having(Role.ABNORMAL, Role.ORGANISM)
+
+    @property
+    def says_anything(self) -> bool:
+        return not (self.having(Role.IGNORE).all() and self.complete.is_empty)

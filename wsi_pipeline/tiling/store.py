@@ -21,6 +21,7 @@ from wsi_pipeline.tiling.labels import Labels
 from wsi_pipeline.tiling.mask import TissueMask
 
 FORMAT, VERSION = "wsi-pipeline-tile-index", 1
+_LABEL_FACTS = ("normals_marked", "diagnosis", "patient", "split")
 
 
 def is_index(path: Path) -> bool:
@@ -36,7 +37,7 @@ def save_index(path: Path, slides: Sequence[SlideIndex]) -> None:
 
     if path.exists() and not is_index(path):
         raise FileError(path, "it exists and is not a tile index, so it is left alone")
-    labels = [slide.labels or Labels() for slide in slides]
+    labels = [slide.known for slide in slides]
     classes = list(dict.fromkeys(cell_class for each in labels for cell_class in each.classes))
     numbers = {cell_class: number for number, cell_class in enumerate(classes)}
     arrays = {
@@ -100,8 +101,7 @@ def load_index(path: Path) -> list[SlideIndex]:
                 take("label_boxes", known["count"], np.zeros((0, 4), np.float32)),
                 tuple(classes[number] for number in take("label_classes", known["count"], np.zeros(0, int))),
                 shapely.from_wkt(known["complete"]),
-                known["diagnosis"],
-                known["patient"],
+                **{key: known[key] for key in _LABEL_FACTS},
             )
             slide = replace(slide, labels=labels)
         slides.append(slide)
@@ -120,7 +120,6 @@ def _record(slide: SlideIndex) -> dict[str, Any]:
         and {
             "count": len(labels.boxes),
             "complete": labels.complete.wkt,
-            "diagnosis": labels.diagnosis,
-            "patient": labels.patient,
+            **{key: getattr(labels, key) for key in _LABEL_FACTS},
         },
     }

@@ -1,0 +1,99 @@
+"""Shape a model to its labels: classes, anchors, overlap and crop size."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from pydantic import ValidationError
+
+from wsi_pipeline.core.boxes import Floats, sizes
+from wsi_pipeline.core.classes import CellClass, Role
+from wsi_pipeline.core.errors import UsageError
+from wsi_pipeline.models.architecture import PRESETS, Anchor, Architecture
+from wsi_pipeline.models.card import DetectorCard
+from wsi_pipeline.models.detector import Detector
+from wsi_pipeline.tiling.index import SlideIndex
+from wsi_pipeline.training.settings import TrainSettings
+
+_TAUGHT = (Role.ABNORMAL, Role.ORGANISM, Role.NORMAL)
+_COVERED_IOU, _COVERED_SHARE, _MAX_ANCHORS = 0.45, 0.97, 16
+_LARGEST_CROP = 1024
+
+
+def design_card(slides: Sequence[SlideIndex], settings: TrainSettings, parent: DetectorCard | None, mpp: float) -> DetectorCard:
+    shapes = label_sizes(slides)
+    base = parent.architecture if parent else PRESETS[settings.preset or "compact"]
+    changes: dict[str, Any] = {"anchors": covering_anchors(shapes, base.anchors)} | settings.architecture
+    try:
+        architecture = Architecture.model_validate(base.model_dump() | changes)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise UsageError(f"[train.architecture] {'.'.join(map(str, problem['loc']))}: {problem['msg']}") from error
+    longest = shapes.max(1) if len(shapes) else np.zeros(1)
+    overlap = 8 * math.ceil(np.clip(max(2 * np.median(longest), 1.2 * np.percentile(longest, 90)) - 2, 64, 320) / 8)
+    return DetectorCard(
+        architecture=architecture,
+        classes=_classes(slides, parent.classes if parent else ()),
+        mpp=mpp,
+        overlap=max(overlap, parent.overlap if parent else 0),
+    )
+
+
+def label_sizes(slides: Sequence[SlideIndex]) -> Floats:
+    """Widths and heights at the model's scale."""
+    return np.concatenate([sizes(s.canvas.from_level0(s.known.boxes[s.known.having(*_TAUGHT)])) for s in slides])
+
+
+def crop_size_for(slides: Sequence[SlideIndex]) -> int:
+    longest = np.percentile(np.append(label_sizes(slides).max(1), 0), 97)
+    return int(np.clip(32 * math.ceil(1.5 * longest / 32), 256, _LARGEST_CROP))
+
+
+def covering_anchors(shapes: Floats, anchors: Sequence[Anchor] = ()) -> tuple[Anchor, ...]:
+    """`anchors`, and as few more as it takes for nearly every label to have one of about its shape."""
+    shapes = shapes[:: 1 + len(shapes) // 2000].clip(8, _LARGEST_CROP).round()
+    chosen = list(anchors)
+    while len(chosen) < _MAX_ANCHORS and len(shapes):
+        left = shapes[_shape_iou(shapes, np.reshape(chosen, (-1, 2))).max(1, initial=0) < _COVERED_IOU]
+        if len(left) <= (1 - _COVERED_SHARE) * len(shapes):
+            break
+        width, height = left[(_shape_iou(left, left) ** 2).sum(0).argmax()].tolist()
+        if max(width / height, height / width) < 1.5:
+            width = height = float(round(math.sqrt(width * height)))
+        chosen += dict.fromkeys([(width, height), (height, width)])  # cells lie at any angle
+    return tuple(chosen)
+
+
+def _shape_iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    common = np.minimum(first[:, None], second).prod(2)
+    return np.asarray(common / (first.prod(1)[:, None] + second.prod(1) - common))
+
+
+def _classes(slides: Sequence[SlideIndex], inherited: Sequence[CellClass]) -> tuple[CellClass, ...]:
+    labelled = sorted({c for slide in slides for c in slide.known.classes if c.role in _TAUGHT}, key=lambda c: c.name)
+    abnormal = {cell_class for cell_class in labelled if cell_class.role == Role.ABNORMAL}
+    # A lab's own abnormal classes take the place of the model's. Sharing any name with the model extends it instead.
+    replaced = bool(abnormal) and abnormal.isdisjoint(inherited)
+    names = {cell_class.name for cell_class in labelled}
+    kept = [c for c in inherited if c in labelled or (c.name not in names and not (replaced and c.role == Role.ABNORMAL))]
+    classes = tuple(dict.fromkeys([*kept, *labelled]))
+    if not any(cell_class.role.is_finding for cell_class in classes):
+        raise UsageError('no label marks a finding; name one in the config, as in [labels.classes] "my class" = "abnormal"')
+    return classes
+
+
+@torch.no_grad()
+def inherit(detector: Detector, classes: Sequence[CellClass], parent: Detector, parent_classes: Sequence[CellClass]) -> None:
+    """Copy all that fits. A new class starts as the mean of the parent's classes with its role."""
+    weights = parent.state_dict()
+    for name in ("box_head.classify.weight", "box_head.classify.bias"):
+        old, rows = weights[name], [weights[name][0]]
+        for cell_class in classes:
+            same = [row for row, other in enumerate(parent_classes, 1) if other == cell_class]
+            alike = [row for row, other in enumerate(parent_classes, 1) if other.role.is_finding == cell_class.role.is_finding]
+            rows.append(old[same or alike or [0]].mean(0))
+        weights[name] = torch.stack(rows)
+    own = detector.state_dict()
+    detector.load_state_dict({name: t for name, t in weights.items() if name in own and t.shape == own[name].shape}, strict=False)

@@ -1,0 +1,51 @@
+"""Score a model in training with the whole pipeline, and tune its scores on the same slides."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import shapely
+
+from wsi_pipeline.detection.calibration import logit
+from wsi_pipeline.detection.engine import Engine
+from wsi_pipeline.detection.whole import detect_slide
+from wsi_pipeline.evaluation.cases import compare, labelled_part
+from wsi_pipeline.evaluation.curves import Curve
+from wsi_pipeline.evaluation.matching import match
+from wsi_pipeline.tiling.index import SlideIndex
+from wsi_pipeline.training.mining import sample_tiles
+
+_ENOUGH_TO_CALIBRATE, _ENOUGH_FOR_THRESHOLD = 50, 10
+
+
+def validation_slides(slides: Sequence[SlideIndex], megapixels: float) -> list[SlideIndex]:
+    """Labelled ground up to a size, so that validating never crowds out training."""
+    parts = [labelled_part(slide) for slide in slides]
+    chosen = []
+    for part, sample in zip(parts, sample_tiles(parts, megapixels), strict=True):
+        if len(sample.tiles) < len(part.tiles):
+            looked_at = shapely.union_all(shapely.box(*part.canvas.to_level0(part.grid.cores(sample.tiles)).T))
+            sample = replace(sample, labels=replace(part.known, complete=part.known.complete.intersection(looked_at)))
+        if not sample.known.complete.is_empty:
+            chosen.append(sample)
+    return chosen
+
+
+def validation_curve(engine: Engine, slides: Sequence[SlideIndex]) -> Curve:
+    return Curve.of([match(compare(slide, detect_slide(engine, slide)[0]), [0.5])[0] for slide in slides])
+
+
+def tune(curve: Curve) -> tuple[tuple[float, float], float | None]:
+    """Platt's slope and shift, and the calibrated threshold with the best F2, as far as the hits suffice."""
+    from sklearn.linear_model import LogisticRegression
+
+    slope, shift = 1.0, 0.0
+    telling = curve.scores >= 0.03
+    if min(curve.hit[telling].sum(), (~curve.hit[telling]).sum()) >= _ENOUGH_TO_CALIBRATE:
+        fitted = LogisticRegression(C=100).fit(logit(curve.scores[telling])[:, None], curve.hit[telling])
+        if fitted.coef_[0, 0] > 0.2:
+            slope, shift = float(fitted.coef_[0, 0]), float(fitted.intercept_[0])
+    if curve.hit.sum() < _ENOUGH_FOR_THRESHOLD:
+        return (slope, shift), None
+    threshold = 1 / (1 + np.exp(-slope * logit(np.array(curve.best_threshold())) - shift))
+    return (slope, shift), float(np.clip(np.floor(threshold * 100) / 100, 0.05, 0.9))
