@@ -42,7 +42,8 @@ class Export:
     editable: bool = False  # QuPath can reshape annotations, but not detections
 
     def __post_init__(self) -> None:
-        if any(len(c) != len(self.boxes) for c in (self.names, self.scores, self.ids, *self.measurements.values())):
+        lengths = {len(self.names), len(self.scores), len(self.ids), *map(len, self.measurements.values())}
+        if lengths != {len(self.boxes)}:
             raise ValueError("every box needs one name, score, id and value of each measurement")
         if not all(np.isfinite(values).all() for values in (self.boxes, self.scores, self.unread)):
             raise ValueError("boxes and scores must be finite")

@@ -19,6 +19,7 @@ from wsi_pipeline.core.files import atomic_write
 Json = dict[str, Any]
 
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
+_NUMBER = re.compile(r"-?\d+(\.\d+)?([eE][+-]?\d+)?")
 _DETECTION_TYPES = {"detection", "cell", "tile", "pathdetectionobject", "pathcellobject", "pathtileobject"}
 
 
@@ -91,7 +92,7 @@ def _read_measurements(stored: Any) -> dict[str, float]:
     return {
         as_name(name) or "": float(value)
         for name, value in pairs
-        if isinstance(value, int | float) and math.isfinite(value)
+        if _NUMBER.fullmatch(str(value)) and math.isfinite(float(value))
     }
 
 

@@ -81,7 +81,10 @@ def sized_rectangle(x: Any, y: Any, width: Any, height: Any) -> BaseGeometry:
 
 def valid(geometry: BaseGeometry) -> BaseGeometry:
     """A self-crossing outline keeps all that it encloses; one with no area becomes a line or a point."""
-    return geometry if geometry.is_valid else shapely.make_valid(geometry, method="structure", keep_collapsed=True)
+    if geometry.is_valid:
+        return geometry
+    mended = shapely.make_valid(geometry, method="structure", keep_collapsed=True)
+    return shapely.make_valid(geometry) if mended.is_empty else mended  # a hole may swallow its whole outline
 
 
 def repaired(shape: Shape) -> list[Shape]:

@@ -12,6 +12,8 @@ from wsi_pipeline.core.errors import LabelError
 from wsi_pipeline.core.tables import Row, read_table, write_table
 
 _COORDINATES = {
+    "x": ["bbox x"],
+    "y": ["bbox y"],
     "x0": ["xmin", "min x", "left"],
     "y0": ["ymin", "min y", "top"],
     "x1": [],
@@ -20,8 +22,6 @@ _COORDINATES = {
     "y2": [],
     "xmax": ["max x", "right"],
     "ymax": ["max y", "bottom"],
-    "x": ["bbox x"],
-    "y": ["bbox y"],
     "cx": ["centre x", "center x", "x centre", "x center", "centroid x", "nucleus x"],
     "cy": ["centre y", "center y", "y centre", "y center", "centroid y", "nucleus y"],
     "width": ["w", "bbox w", "bbox width"],
@@ -42,7 +42,7 @@ _COLUMNS = {
     "slide": ["image", "file", "file name", "image filename", "slide id", "image id", "slide name", "image name"],
 }
 _CORNER_LAYOUTS = [("x0", "y0", "x1", "y1"), ("x0", "y0", "xmax", "ymax"), ("x1", "y1", "x2", "y2")]
-_SIZED_LAYOUTS = [(x, y, "width", "height") for x, y in [("x0", "y0"), ("x", "y"), ("cx", "cy")]]
+_SIZED_LAYOUTS = [(x, y, "width", "height") for x, y in [("x0", "y0"), ("x1", "y1"), ("x", "y"), ("cx", "cy")]]
 _LAYOUTS = [*_CORNER_LAYOUTS, *_SIZED_LAYOUTS, ("x", "y"), ("cx", "cy")]
 
 
