@@ -43,7 +43,7 @@ def intersections(first: Boxes, second: Boxes) -> Boxes:
 def iou(first: Boxes, second: Boxes) -> Floats:
     """Intersection over union, row by row."""
     common = areas(intersections(first, second))
-    return common / np.maximum(areas(first) + areas(second) - common, np.float32(1e-9))
+    return np.asarray(common / np.maximum(areas(first) + areas(second) - common, 1e-9), np.float32)
 
 
 def touching_pairs(first: Boxes, second: Boxes) -> tuple[Indices, Indices]:

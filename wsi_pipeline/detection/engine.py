@@ -42,7 +42,9 @@ class Engine:
         self._turn = threading.Lock() if device.type == "cuda" else nullcontext()
         self._is_finding = np.array([cell_class.role.is_finding for cell_class in card.classes])
 
-    def detect_chunk(self, canvas: Canvas, tiles: Indices, pool: Executor | None = None) -> tuple[RawBoxes, Counter[str]]:
+    def detect_chunk(
+        self, canvas: Canvas, tiles: Indices, pool: Executor | None = None
+    ) -> tuple[RawBoxes, Counter[str]]:
         """The boxes of neighbouring tiles, and the thread seconds spent reading and detecting."""
         started = time.thread_time()
         window = window_around(tiles)
@@ -76,7 +78,9 @@ class Engine:
             probabilities = calibrated(probabilities, self._is_finding, self.card.calibration)
             limits = np.array([tile.shape[1::-1] * 2 for tile in tiles], np.float32)
             boxes = boxes.clip(0, limits[image])
-            matters = (probabilities[:, self._is_finding].sum(1) >= SCORE_FLOOR) | (probabilities.sum(1) >= MIN_CELL_BELIEF)
+            matters = (probabilities[:, self._is_finding].sum(1) >= SCORE_FLOOR) | (
+                probabilities.sum(1) >= MIN_CELL_BELIEF
+            )
             matters &= sizes(boxes).min(1) >= MIN_SIDE
             chosen = (matters & (image == number) for number in range(len(tiles)))
             return [(TileBoxes(boxes[rows]), probabilities[rows]) for rows in chosen]
@@ -91,7 +95,9 @@ class Engine:
             slot[: tile.shape[0], : tile.shape[1]] = tile
             slot[tile.shape[0] :] = slot[:, tile.shape[1] :] = GLASS
         with self._turn, torch.inference_mode():
-            image, boxes, probabilities = (out.cpu().numpy() for out in self.network(batch.to(self.device, non_blocking=True)))
+            image, boxes, probabilities = (
+                out.cpu().numpy() for out in self.network(batch.to(self.device, non_blocking=True))
+            )
         if not np.isfinite(probabilities).all():
             raise PipelineError("the model's output overflowed; run with --precision fp32")
         return image, boxes, probabilities

@@ -22,7 +22,9 @@ def measure_focus(tile: Pixels) -> tuple[float, float]:
     far = cv2.absdiff(green[:, _REACH:], green[:, :-_REACH])
     near = cv2.absdiff(green[:, 3 : 3 - _REACH], green[:, 2 : 2 - _REACH])
     edges = np.asarray(far >= _EDGE).view(np.uint8)
-    return (cv2.norm(near, cv2.NORM_L2, edges) / cv2.norm(far, cv2.NORM_L2, edges) if edges.any() else 0), float(stained)
+    return (cv2.norm(near, cv2.NORM_L2, edges) / cv2.norm(far, cv2.NORM_L2, edges) if edges.any() else 0), float(
+        stained
+    )
 
 
 def blurred_share(focus: Floats) -> float:

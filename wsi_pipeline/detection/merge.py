@@ -103,6 +103,8 @@ def _join(cells: Detections, pieces: Indices, group: Indices, owned: Flags, kept
         pieces = pieces[np.lexsort((-weight, group[pieces]))]
         starts = np.flatnonzero(np.diff(group[pieces], prepend=-1))
         boxes, leaders = cells.boxes[pieces], pieces[starts]
-        cells.boxes[leaders] = np.hstack([np.minimum.reduceat(boxes[:, :2], starts), np.maximum.reduceat(boxes[:, 2:], starts)])
+        cells.boxes[leaders] = np.hstack(
+            [np.minimum.reduceat(boxes[:, :2], starts), np.maximum.reduceat(boxes[:, 2:], starts)]
+        )
         kept[leaders] = True
     return kept

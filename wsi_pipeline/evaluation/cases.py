@@ -23,7 +23,9 @@ def compare(slide: SlideIndex, cells: Detections, class_name: str | None = None)
         found = found[np.array([name == class_name for name in found.finding_names], bool)]
     truth, ground = labels.boxes[wanted], labels.complete
     mm2 = ground.intersection(shapely.box(*slide.canvas.bounds)).area * slide.canvas.mm2_per_pixel
-    return Comparison(found.boxes, found.scores, truth, on_ground(found.boxes, ground), on_ground(truth, ground), mm2, slide.group)
+    return Comparison(
+        found.boxes, found.scores, truth, on_ground(found.boxes, ground), on_ground(truth, ground), mm2, slide.group
+    )
 
 
 def labelled_part(slide: SlideIndex) -> SlideIndex:

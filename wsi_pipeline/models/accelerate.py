@@ -44,7 +44,12 @@ def _pack_convolutions(module: nn.Module) -> None:
     for name, child in list(module.named_children()):
         if type(child) is nn.Conv2d:
             setattr(module, name, PackedConvolution(child, nn.Identity))
-        elif isinstance(child, nn.Sequential) and len(child) == 2 and type(conv := child[0]) is nn.Conv2d and type(child[1]) in _ONEDNN_ACTIVATIONS:
+        elif (
+            isinstance(child, nn.Sequential)
+            and len(child) == 2
+            and type(conv := child[0]) is nn.Conv2d
+            and type(child[1]) in _ONEDNN_ACTIVATIONS
+        ):
             setattr(module, name, PackedConvolution(conv, type(child[1])))
         else:
             _pack_convolutions(child)
@@ -60,5 +65,7 @@ class PackedConvolution(nn.Module):
         self.bias, self.activation = conv.bias, _ONEDNN_ACTIVATIONS[activation]
 
     def forward(self, maps: Tensor) -> Tensor:
-        out: Tensor = torch.ops.mkldnn._convolution_pointwise(maps, self.packed, self.bias, *self.geometry, *self.activation, "")
+        out: Tensor = torch.ops.mkldnn._convolution_pointwise(
+            maps, self.packed, self.bias, *self.geometry, *self.activation, ""
+        )
         return out

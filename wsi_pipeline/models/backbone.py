@@ -20,7 +20,9 @@ class Backbone(nn.Module):
         self.stages = nn.ModuleList()
         for stage in architecture.stages:
             channels = self.widths[-1] if self.widths else 3
-            self.stages.append(EncoderStage(channels, stage, architecture.feed_forward == "improved", architecture.dropout))
+            self.stages.append(
+                EncoderStage(channels, stage, architecture.feed_forward == "improved", architecture.dropout)
+            )
             self.widths[len(self.widths) - (stage.stride == 1) :] = [stage.width]
 
     def forward(self, images: Tensor) -> list[Tensor]:

@@ -51,7 +51,9 @@ class ProposalHead(nn.Module):
             outputs.append(predictor(maps).flatten(2).transpose(1, 2))
             rows, columns = ((torch.arange(side, device=maps.device) + 0.5) * stride for side in maps.shape[2:])
             x, y = torch.meshgrid(columns, rows, indexing="xy")
-            anchors.append(torch.stack([x - width / 2, y - height / 2, x + width / 2, y + height / 2], -1).flatten(0, 1))
+            anchors.append(
+                torch.stack([x - width / 2, y - height / 2, x + width / 2, y + height / 2], -1).flatten(0, 1)
+            )
         output = torch.cat(outputs, 1).float()
         return output[..., 0], output[..., 1:], torch.cat(anchors)
 

@@ -14,7 +14,9 @@ from wsi_pipeline.models.detector import Detector
 
 def save_model(path: Path, tensors: Mapping[str, Tensor], card: Card) -> None:
     with atomic_write(path) as file:
-        file.write(save({name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}, card.to_metadata()))
+        file.write(
+            save({name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}, card.to_metadata())
+        )
 
 
 def load_weights(network: nn.Module, path: Path) -> None:

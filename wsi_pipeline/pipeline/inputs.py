@@ -11,8 +11,6 @@ from wsi_pipeline.slides.files import filesystem, is_remote, name_of, shown, sli
 from wsi_pipeline.slides.opening import SUFFIXES
 from wsi_pipeline.tiling.store import is_index
 
-OUTPUT_MARKER = ".wsi-pipeline"
-"""Marks a folder that this program writes, so that no search takes its pictures for slides."""
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 SLIDE_COLUMN = ("path", "file", "filename", "file name", "slide path", "image", "wsi", "source", "url", "slides")
 MPP_COLUMN = ("µm/px", "um/px", "microns per pixel", "pixel size", "scale")
@@ -28,18 +26,22 @@ class SlideInput:
     roi: Path | None = None
 
 
-def find_slides(inputs: Iterable[str | Path]) -> list[SlideInput]:
+def find_slides(inputs: Iterable[str | Path | SlideInput]) -> list[SlideInput]:
     """Each slide once, in a fixed order. Files that are missing stay in the list, to fail under their own names."""
     found: dict[str, SlideInput] = {}
-    for given in map(str, inputs):
-        slides = list(_listed(Path(given)) if suffix_of(given) in TABLE_SUFFIXES and not is_remote(given) else expand(given))
-        if not slides:
-            raise UsageError(f"{shown(given)}: no slides or images were found there")
-        for slide in slides:
+    for given in inputs:
+        for slide in [given] if isinstance(given, SlideInput) else _named_by(str(given)):
             known = found.setdefault(slide.source, slide)
             if (known.mpp, known.roi) != (slide.mpp, slide.roi):
                 raise UsageError(f"{shown(slide.source)} is given twice, with different scales or regions")
     return list(found.values())
+
+
+def _named_by(given: str) -> list[SlideInput]:
+    is_table = suffix_of(given) in TABLE_SUFFIXES and not is_remote(given)
+    if slides := list(_listed(Path(given)) if is_table else expand(given)):
+        return slides
+    raise UsageError(f"{shown(given)}: no slides or images were found there")
 
 
 def expand(given: str, mpp: float | None = None, roi: Path | None = None) -> Iterator[SlideInput]:
@@ -71,10 +73,12 @@ def walk(root: Path) -> Iterator[Path]:
     visited = {root.resolve()}
     for parent, folders, names in os.walk(root, onerror=refuse, followlinks=True):
         here, deeper = Path(parent), []
-        for folder in (here / name for name in sorted(folders) if name[0] != "." and name.lower() not in _SYSTEM_FOLDERS):
+        for folder in (
+            here / name for name in sorted(folders) if name[0] != "." and name.lower() not in _SYSTEM_FOLDERS
+        ):
             if folder.suffix.lower() == ".zarr":
                 names += [] if is_index(folder) else [folder.name]
-            elif folder.resolve() not in visited and not os.path.exists(folder / OUTPUT_MARKER):  # noqa: PTH110
+            elif folder.resolve() not in visited:
                 visited.add(folder.resolve())
                 deeper.append(folder.name)
         folders[:] = deeper
@@ -87,20 +91,21 @@ def _local_files(root: Path) -> list[tuple[str, PurePosixPath]]:
     for path in candidates:
         if path.suffix.lower() in (".vms", ".vmu", ".dcm") and str(path) not in parts:
             parts.update(file for file in slide_files(str(path)) if file != str(path))
-    return [(str(path), PurePosixPath(path.relative_to(root).as_posix())) for path in candidates if str(path) not in parts]
+    return [
+        (str(path), PurePosixPath(path.relative_to(root).as_posix())) for path in candidates if str(path) not in parts
+    ]
 
 
 def _remote_files(url: str) -> list[tuple[str, PurePosixPath]] | None:
     system, root = filesystem(url)
     if url.startswith(("http://", "https://")) or not system.isdir(root):
         return None
-    relative = {PurePosixPath(path.partition(".zarr/")[0] + ".zarr" * (".zarr/" in path)).relative_to(root) for path in system.find(root)}
-    return [(f"{url.rstrip('/')}/{path}", path) for path in sorted(relative) if path.suffix.lower() in SUFFIXES and path.name[0] != "."]
-
-
-def mark_output(folder: Path) -> None:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / OUTPUT_MARKER).touch()
-    except OSError as error:
-        raise UsageError(f"{folder}: cannot write there ({error.strerror})") from error
+    relative = {
+        PurePosixPath(path.partition(".zarr/")[0] + ".zarr" * (".zarr/" in path)).relative_to(root)
+        for path in system.find(root)
+    }
+    return [
+        (f"{url.rstrip('/')}/{path}", path)
+        for path in sorted(relative)
+        if path.suffix.lower() in SUFFIXES and path.name[0] != "."
+    ]

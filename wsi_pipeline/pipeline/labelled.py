@@ -21,7 +21,7 @@ from wsi_pipeline.slides.files import name_of, revision, shown
 from wsi_pipeline.slides.opening import slide_errors
 from wsi_pipeline.tiling.alignment import misalignment
 from wsi_pipeline.tiling.index import SlideIndex, index_slide
-from wsi_pipeline.tiling.labelling import LabelSettings, resolve_classes, to_labels
+from wsi_pipeline.tiling.labelling import LabelSettings, resolve_classes, titled_region, to_labels
 from wsi_pipeline.tiling.store import is_index, load_index
 
 Say = Callable[[str], None]
@@ -71,7 +71,8 @@ def load_data(
     def read(entry: Entry) -> tuple[SlideIndex, list[Shape]]:
         index = index_slide(entry.source, model_mpp=model_mpp, tile_size=1000, overlap=96, mpp=entry.mpp or mpp)
         if entry.image is None:
-            return index, read_annotations(entry.label_file, index.canvas.origin) if entry.label_file else []
+            shapes = read_annotations(entry.label_file, index.canvas.origin) if entry.label_file else []
+            return index, [titled_region(shape) for shape in shapes]
         return index, entry.image.shapes
 
     with ThreadPoolExecutor(min(8, usable_cores())) as pool:
@@ -134,7 +135,9 @@ def _entries(data: Path, say: Say) -> Iterator[Entry]:
     elif is_annotation_file(data):
         raise UsageError(f"{data} holds labels only; give the folder in which it lies beside its slide")
     else:
-        yield Entry(str(data.absolute()), _label_file(str(data.absolute()), _label_files(data.absolute().parent.iterdir())))
+        yield Entry(
+            str(data.absolute()), _label_file(str(data.absolute()), _label_files(data.absolute().parent.iterdir()))
+        )
 
 
 def _from_row(row: Row, say: Say) -> Iterator[Entry]:
@@ -143,7 +146,9 @@ def _from_row(row: Row, say: Say) -> Iterator[Entry]:
     choices = {}
     for column, allowed in (("status", _STATUSES), ("split", _SPLITS)):
         if name_key(row.text(column)) not in allowed:
-            raise row.error(f"{column} '{row.text(column)}' must be one of {', '.join(sorted(set(allowed.values()) - {''}))}")
+            raise row.error(
+                f"{column} '{row.text(column)}' must be one of {', '.join(sorted(set(allowed.values()) - {''}))}"
+            )
         choices[column] = allowed[name_key(row.text(column))]
     source = row.path("slide")
     if Path(source).is_dir() or source.lower().endswith(".json"):  # a row may stand for a whole data set
@@ -151,7 +156,9 @@ def _from_row(row: Row, say: Say) -> Iterator[Entry]:
     else:
         entries = [Entry(source, Path(row.path("labels")) if row.text("labels") else None)]
     for entry in entries:
-        yield replace(entry, mpp=row.number("mpp"), patient=row.text("patient"), status=choices["status"], split=choices["split"])
+        yield replace(
+            entry, mpp=row.number("mpp"), patient=row.text("patient"), status=choices["status"], split=choices["split"]
+        )
 
 
 def _paired_by_stem(folder: Path, say: Say) -> list[Entry]:
@@ -177,7 +184,9 @@ def _label_file(source: str, files: dict[str, list[Path]]) -> Path | None:
     stems = dict.fromkeys([name, Path(name).stem, Path(name).stem.removesuffix(".ome")])
     named = [path for stem in stems for path in files.get(stem, [])]
     found = [path for path in named if path.parent == Path(source).parent] or [
-        path for path in named if path.parent.name.lower() == "labels" and Path(source).is_relative_to(path.parent.parent)
+        path
+        for path in named
+        if path.parent.name.lower() == "labels" and Path(source).is_relative_to(path.parent.parent)
     ]
     if len(found) > 1:
         raise LabelError(found[0], f"both it and {found[1].name} could hold the labels of {name_of(source)}; keep one")

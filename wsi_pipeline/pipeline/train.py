@@ -10,10 +10,10 @@ from typing import Any
 
 from wsi_pipeline import __version__
 from wsi_pipeline.core.errors import UsageError
+from wsi_pipeline.core.files import make_folder
 from wsi_pipeline.models.architecture import PRESETS
 from wsi_pipeline.models.card import DEFAULT_MODEL, DetectorCard, Provenance, model_digest
 from wsi_pipeline.models.weights import load_detector, save_model
-from wsi_pipeline.pipeline.inputs import mark_output
 from wsi_pipeline.pipeline.labelled import Say, load_data
 from wsi_pipeline.tiling.census import describe_labels
 from wsi_pipeline.tiling.index import SlideIndex
@@ -68,19 +68,26 @@ def train(
     card = design_card(slides, settings, parent_card, mpp)
 
     folder = output.with_suffix(".training")
-    mark_output(folder)
+    make_folder(folder)
     seen = {fingerprint for elder in elders.values() for fingerprint in elder.seen}
     if val:
         learning, checking = slides, load(val, card.classes)
         require_apart(learning, checking)
     else:
         learning, checking = split_slides(slides, settings.val_share, folder / "split.json", seen)
-    checking = [s.retiled(1000, card.overlap) for s in checking] if any(s.known.findings.any() for s in checking) else []
-    say(f"Training on {len(learning)} slide(s), validating on {len(checking)}." + " The last weights are kept." * (not checking))
+    checking = (
+        [s.retiled(1000, card.overlap) for s in checking] if any(s.known.findings.any() for s in checking) else []
+    )
+    say(
+        f"Training on {len(learning)} slide(s), validating on {len(checking)}."
+        + " The last weights are kept." * (not checking)
+    )
 
     run = _run_folder(folder, [learning, checking], card, settings, [model_digest(path) for path in elders], say)
     spent = (time.monotonic() - started + 2) / 60
-    timed = settings.model_copy(update={"minutes": settings.minutes and max(settings.minutes / 4, settings.minutes - spent)})
+    timed = settings.model_copy(
+        update={"minutes": settings.minutes and max(settings.minutes / 4, settings.minutes - spent)}
+    )
     job = Job(learning, checking, card, parent, timed, run)
     with training_group(job):
         trained, curve = train_rounds(job, watch, say)
@@ -95,10 +102,13 @@ def train(
         tuned_on=tuple(sorted({s.canvas.fingerprint for s in checking}.union(*(e.tuned_on for e in elders.values())))),
         credit=" ".join(dict.fromkeys(filter(None, [settings.credit, *(elder.credit for elder in elders.values())]))),
         caveat=settings.caveat,
-        training=facts | ({"validation_AP50": round(curve.average_precision(), 1)} if curve and curve.truths.any() else {}),
+        training=facts
+        | ({"validation_AP50": round(curve.average_precision(), 1)} if curve and curve.truths.any() else {}),
     )
     threshold = next(choice for choice in (settings.threshold, threshold, card.threshold) if choice is not None)
-    card = card.model_copy(update={"provenance": provenance, "calibration": settings.calibration or calibration, "threshold": threshold})
+    card = card.model_copy(
+        update={"provenance": provenance, "calibration": settings.calibration or calibration, "threshold": threshold}
+    )
     save_model(output, load_detector(trained)[0].state_dict(), card)
     for spent_file in run.glob("round*/model.safetensors"):
         spent_file.unlink()
@@ -116,13 +126,22 @@ def _parent(settings: TrainSettings) -> Path | None:
     return Path(settings.start) if settings.start else DEFAULT_MODEL
 
 
-def _run_folder(folder: Path, sides: list[list[SlideIndex]], card: DetectorCard, settings: TrainSettings, parents: list[str], say: Say) -> Path:
+def _run_folder(
+    folder: Path,
+    sides: list[list[SlideIndex]],
+    card: DetectorCard,
+    settings: TrainSettings,
+    parents: list[str],
+    say: Say,
+) -> Path:
     """Named after all that shapes the run, so that only the very same run is ever resumed."""
     digest = hashlib.sha256(repr([card, settings, parents, __version__]).encode())
     for side, slides in enumerate(sides):
         for slide in slides:
             known = slide.known
-            digest.update(repr([side, slide.canvas.fingerprint, slide.canvas.zoom, known.classes, known.diagnosis]).encode())
+            digest.update(
+                repr([side, slide.canvas.fingerprint, slide.canvas.zoom, known.classes, known.diagnosis]).encode()
+            )
             digest.update(known.boxes.tobytes() + known.complete.wkb)
     run = folder / f"run-{digest.hexdigest()[:10]}"
     if (run / "finished").exists():

@@ -12,7 +12,9 @@ from wsi_pipeline.slides.slide import MAX_FLAT_PIXELS, Level, Slide, Window, pai
 
 def require_colour(source: str, channels: int, dtype: np.dtype[Any] | None) -> None:
     if channels not in (3, 4):
-        cause = f"it has {channels} channel(s), like a fluorescence or greyscale scan; a colour brightfield scan is needed"
+        cause = (
+            f"it has {channels} channel(s), like a fluorescence or greyscale scan; a colour brightfield scan is needed"
+        )
         raise SlideError(source, cause)
     if dtype is None or dtype.kind != "u" or dtype.itemsize > 2:
         raise SlideError(source, f"its samples are {dtype}; 8-bit or 16-bit RGB is needed")

@@ -84,7 +84,9 @@ def _dicom_series(folder: Path, _changed: int) -> dict[Path, str | None]:
 
     def series_of(file: Path) -> str | None:
         try:
-            return pydicom.dcmread(file, specific_tags=["SeriesInstanceUID"], stop_before_pixels=True).get("SeriesInstanceUID")  # type: ignore[no-any-return]
+            return pydicom.dcmread(file, specific_tags=["SeriesInstanceUID"], stop_before_pixels=True).get(
+                "SeriesInstanceUID"
+            )  # type: ignore[no-any-return]
         except (pydicom.errors.InvalidDicomError, OSError, EOFError):
             return None  # it then fails as a slide of its own, with the reader's message
 
@@ -93,7 +95,10 @@ def _dicom_series(folder: Path, _changed: int) -> dict[Path, str | None]:
 
 def focal_plane_count(properties: Mapping[str, str]) -> int:
     """How many focal planes OpenSlide's properties tell of. It reads only one of them."""
-    stated = [properties.get(key, "1") for key in ("hamamatsu.NoLayers", "dicom.TotalPixelMatrixFocalPlanes", "ventana.Z-layers")]
+    stated = [
+        properties.get(key, "1")
+        for key in ("hamamatsu.NoLayers", "dicom.TotalPixelMatrixFocalPlanes", "ventana.Z-layers")
+    ]
     for key, name in properties.items():
         if key.startswith("mirax.HIERARCHICAL.HIER_") and name == "Microscope focus level":
             stated.append(properties.get(key.removesuffix("NAME") + "COUNT", "1"))

@@ -10,7 +10,7 @@ COARSEST_TAGGED_MPP = 5.0
 
 
 def plausible(x: float | None, y: float | None, coarsest: float = COARSEST_MPP) -> tuple[float, float] | None:
-    if x is None or y is None or not (FINEST_MPP <= min(x, y) and max(x, y) <= coarsest and 0.5 <= x / y <= 2):
+    if x is None or y is None or not (min(x, y) >= FINEST_MPP and max(x, y) <= coarsest and 0.5 <= x / y <= 2):
         return None
     return x, y
 

@@ -33,7 +33,9 @@ def open_tiff(source: str) -> Slide:
         if not tiff.pages:
             raise SlideError(source, "the file is cut off before its first image; copy it again")
         if tiff.is_scn or tiff.is_bif or tiff.is_philips:
-            raise SlideError(source, "Leica, Ventana and Philips slides are read by OpenSlide, from an undamaged local file")
+            raise SlideError(
+                source, "Leica, Ventana and Philips slides are read by OpenSlide, from an undamaged local file"
+            )
         series = max(tiff.series, key=lambda series: series.keyframe.imagewidth * series.keyframe.imagelength)
         page = series.keyframe
         stacks = [[plane for plane in level.pages if plane is not None] for level in series.levels]
@@ -48,7 +50,9 @@ def open_tiff(source: str) -> Slide:
         else:
             axes = series.axes.replace("S", "C").translate(str.maketrans("IQ", "ZZ"))
             slide = ArraySlide(source, _arrays(series), axes, stack.pop_all().close)
-        slide.format = "aperio" if tiff.is_svs else "ome-tiff" if tiff.is_ome else "hamamatsu" if tiff.is_ndpi else "tiff"
+        slide.format = (
+            "aperio" if tiff.is_svs else "ome-tiff" if tiff.is_ome else "hamamatsu" if tiff.is_ndpi else "tiff"
+        )
         slide.mpp = _stated_mpp(tiff, series)
         return slide
 
@@ -135,7 +139,12 @@ class TiledSlide(Slide):
 
 
 def _is_plain_jpeg(page: tifffile.TiffPage) -> bool:
-    return page.compression == COMPRESSION.JPEG and page.shape[2:] == (3,) and page.bitspersample == 8 and not page.jpegheader
+    return (
+        page.compression == COMPRESSION.JPEG
+        and page.shape[2:] == (3,)
+        and page.bitspersample == 8
+        and not page.jpegheader
+    )
 
 
 def _decode(page: tifffile.TiffPage, data: bytes, number: int, shrink: int) -> np.ndarray:

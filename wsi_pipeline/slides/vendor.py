@@ -40,7 +40,9 @@ def open_kfb(source: str) -> Slide:
     try:
         import kfbslide
     except ImportError as error:
-        raise SlideError(source, 'KFB slides need the `kfb` extra: pip install ".[kfb]" in the project folder') from error
+        raise SlideError(
+            source, 'KFB slides need the `kfb` extra: pip install ".[kfb]" in the project folder'
+        ) from error
     return VendorSlide(source, lambda: kfbslide.OpenSlide(source), kfbslide.OpenSlideError)
 
 

@@ -30,7 +30,11 @@ def misalignment(index: SlideIndex, labels: Labels) -> str | None:
         symptom = None
     else:
         return None
-    fits = {cause: _contrast(canvas, moved) for cause, moved in _other_frames(canvas, sample).items() if _share_outside(canvas, moved) <= 0.1}
+    fits = {
+        cause: _contrast(canvas, moved)
+        for cause, moved in _other_frames(canvas, sample).items()
+        if _share_outside(canvas, moved) <= 0.1
+    }
     likeliest = max(fits, key=fits.__getitem__, default=None)
     if likeliest and fits[likeliest] >= (_ON_CELLS if symptom else 1.25 * _ON_CELLS):
         return f"{symptom or 'the labels do not lie on cells'}; {likeliest}"
@@ -38,12 +42,17 @@ def misalignment(index: SlideIndex, labels: Labels) -> str | None:
 
 
 def _other_frames(canvas: Canvas, boxes: Boxes) -> dict[str, Boxes]:
-    frames = {f"they fit when multiplied by {factor:g}, so they were drawn at another scale": boxes * factor for factor in (2, 4, 0.5, 0.25)}
+    frames = {
+        f"they fit when multiplied by {factor:g}, so they were drawn at another scale": boxes * factor
+        for factor in (2, 4, 0.5, 0.25)
+    }
     frames["they fit when read as µm, but pixels are needed"] = boxes / np.tile(canvas.slide_mpp, 2)
     if any(canvas.origin):
         origin = np.tile(canvas.origin, 2)
         frames[f"they fit when measured from QuPath's origin {canvas.origin}, which only GeoJSON uses"] = boxes + origin
-        frames[f"they fit when measured from the whole plane, not from QuPath's origin {canvas.origin}"] = boxes - origin
+        frames[f"they fit when measured from the whole plane, not from QuPath's origin {canvas.origin}"] = (
+            boxes - origin
+        )
     return {cause: as_boxes(moved) for cause, moved in frames.items()}
 
 
@@ -59,6 +68,8 @@ def _contrast(canvas: Canvas, boxes: Boxes) -> float:
 
     def darkness(shift: float) -> float:
         spots = np.column_stack([centres(boxes) + shift * side[:, None], (side / 8).clip(2, 32)]).astype(int).tolist()
-        return float(np.mean([GLASS - canvas.read(Window(x - r, y - r, x + r, y + r)).pixels.mean() for x, y, r in spots]))
+        return float(
+            np.mean([GLASS - canvas.read(Window(x - r, y - r, x + r, y + r)).pixels.mean() for x, y, r in spots])
+        )
 
     return (darkness(0) + 5) / ((darkness(-0.7) + darkness(0.7)) / 2 + 5)

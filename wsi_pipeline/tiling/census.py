@@ -23,5 +23,7 @@ def describe_labels(slides: Sequence[SlideIndex]) -> str:
     mm2 = sum(slide.known.complete.area * slide.canvas.mm2_per_pixel for slide in slides)
     negative = sum(slide.known.diagnosis == "negative" for slide in slides)
     bare = sum(not slide.known.says_anything for slide in slides)
-    lines.append(f"{len(slides)} slide(s): {negative} negative, {bare} without labels; {mm2:.3g} mm² completely labelled")
+    lines.append(
+        f"{len(slides)} slide(s): {negative} negative, {bare} without labels; {mm2:.3g} mm² completely labelled"
+    )
     return "\n".join(lines)

@@ -51,9 +51,9 @@ class SlideIndex:
         return replace(_tiled(self.canvas, self.mask, tile_size, overlap), labels=self.labels)
 
     @property
-    def deposit_mm2(self) -> float:
-        """Area of the mask."""
-        return float(self.mask.cells.sum() * np.prod(self.mask.cell_size) * self.canvas.mm2_per_pixel)
+    def megapixels(self) -> float:
+        """Of all tiles together."""
+        return float((self.tiles[:, 2:] - self.tiles[:, :2]).prod(1).sum()) / 1e6
 
 
 def index_slide(source: str, *, model_mpp: float, tile_size: int, overlap: int, mpp: float | None = None) -> SlideIndex:

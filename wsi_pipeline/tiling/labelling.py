@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import shapely
@@ -32,6 +33,11 @@ class LabelSettings(Settings):
     complete: tuple[str, ...] = ()
     """Likewise for slides on which every finding is marked."""
     check_alignment: bool = True
+
+
+def titled_region(shape: Shape) -> Shape:
+    """A shape without a class that is named ROI is one too, rather than a very large cell."""
+    return replace(shape, name="ROI") if shape.name is None and name_key(shape.title or "") == "roi" else shape
 
 
 def resolve_classes(
@@ -85,7 +91,9 @@ def to_labels(
             box = np.array(part.bounds)
             if not sizes(as_boxes(box)).all() or part.geom_type == "Point":
                 middle = (box[:2] + box[2:]) / 2
-                box = np.concatenate([np.minimum(box[:2], middle - half_point), np.maximum(box[2:], middle + half_point)])
+                box = np.concatenate(
+                    [np.minimum(box[:2], middle - half_point), np.maximum(box[2:], middle + half_point)]
+                )
             boxes.append(box)
             kinds.append(cell_class)
             if cell_class.role == Role.IGNORE:
@@ -99,7 +107,9 @@ def to_labels(
 def _objects(geometry: shapely.Geometry) -> list[shapely.Geometry]:
     """Each point of a set is a cell, and so is each part of a merged outline, unless it is a crumb of a larger one."""
     if geometry.geom_type == "MultiPolygon":
-        geometry = shapely.MultiPolygon([part for part in geometry.geoms if part.area >= 0.02 * max(shapely.area(geometry.geoms))])
+        geometry = shapely.MultiPolygon(
+            [part for part in geometry.geoms if part.area >= 0.02 * max(shapely.area(geometry.geoms))]
+        )
         clumps = shapely.get_parts(geometry.buffer(0.5))
         return [geometry.intersection(clump) for clump in clumps]
     return list(shapely.get_parts(geometry))

@@ -55,7 +55,11 @@ def save_index(path: Path, slides: Sequence[SlideIndex]) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{secrets.token_hex(6)}.partial")
     try:
-        with zarr.storage.ZipStore(partial, mode="w") if path.suffix == ".zip" else zarr.storage.LocalStore(partial) as store:
+        with (
+            zarr.storage.ZipStore(partial, mode="w")
+            if path.suffix == ".zip"
+            else zarr.storage.LocalStore(partial) as store
+        ):
             group = zarr.create_group(store, attributes=attributes)
             for name, array in arrays.items():
                 if len(array):

@@ -22,7 +22,9 @@ _COVERED_IOU, _COVERED_SHARE, _MAX_ANCHORS = 0.45, 0.97, 16
 _LARGEST_CROP = 1024
 
 
-def design_card(slides: Sequence[SlideIndex], settings: TrainSettings, parent: DetectorCard | None, mpp: float) -> DetectorCard:
+def design_card(
+    slides: Sequence[SlideIndex], settings: TrainSettings, parent: DetectorCard | None, mpp: float
+) -> DetectorCard:
     shapes = label_sizes(slides)
     base = parent.architecture if parent else PRESETS[settings.preset or "compact"]
     changes: dict[str, Any] = {"anchors": covering_anchors(shapes, base.anchors)} | settings.architecture
@@ -77,23 +79,35 @@ def _classes(slides: Sequence[SlideIndex], inherited: Sequence[CellClass]) -> tu
     # A lab's own abnormal classes take the place of the model's. Sharing any name with the model extends it instead.
     replaced = bool(abnormal) and abnormal.isdisjoint(inherited)
     names = {cell_class.name for cell_class in labelled}
-    kept = [c for c in inherited if c in labelled or (c.name not in names and not (replaced and c.role == Role.ABNORMAL))]
+    kept = [
+        c for c in inherited if c in labelled or (c.name not in names and not (replaced and c.role == Role.ABNORMAL))
+    ]
     classes = tuple(dict.fromkeys([*kept, *labelled]))
     if not any(cell_class.role.is_finding for cell_class in classes):
-        raise UsageError('no label marks a finding; name one in the config, as in [labels.classes] "my class" = "abnormal"')
+        raise UsageError(
+            'no label marks a finding; name one in the config, as in [labels.classes] "my class" = "abnormal"'
+        )
     return classes
 
 
 @torch.no_grad()
-def inherit(detector: Detector, classes: Sequence[CellClass], parent: Detector, parent_classes: Sequence[CellClass]) -> None:
+def inherit(
+    detector: Detector, classes: Sequence[CellClass], parent: Detector, parent_classes: Sequence[CellClass]
+) -> None:
     """Copy all that fits. A new class starts as the mean of the parent's classes with its role."""
     weights = parent.state_dict()
     for name in ("box_head.classify.weight", "box_head.classify.bias"):
         old, rows = weights[name], [weights[name][0]]
         for cell_class in classes:
             same = [row for row, other in enumerate(parent_classes, 1) if other == cell_class]
-            alike = [row for row, other in enumerate(parent_classes, 1) if other.role.is_finding == cell_class.role.is_finding]
+            alike = [
+                row
+                for row, other in enumerate(parent_classes, 1)
+                if other.role.is_finding == cell_class.role.is_finding
+            ]
             rows.append(old[same or alike or [0]].mean(0))
         weights[name] = torch.stack(rows)
     own = detector.state_dict()
-    detector.load_state_dict({name: t for name, t in weights.items() if name in own and t.shape == own[name].shape}, strict=False)
+    detector.load_state_dict(
+        {name: t for name, t in weights.items() if name in own and t.shape == own[name].shape}, strict=False
+    )

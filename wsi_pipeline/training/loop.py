@@ -63,7 +63,11 @@ def fit(
         state = _State(**stored["state"])
         for name, part in parts.items():
             part.load_state_dict(stored[name])
-    together = nn.parallel.DistributedDataParallel(objective, find_unused_parameters=True) if dist.is_initialized() else objective
+    together = (
+        nn.parallel.DistributedDataParallel(objective, find_unused_parameters=True)
+        if dist.is_initialized()
+        else objective
+    )
     live, mean = ([t for t in each.state_dict().values() if t.is_floating_point()] for each in (network, averaged))
     curves = Curves(folder) if leads else None
 
@@ -108,11 +112,16 @@ def fit(
                 raise PipelineError(f"training diverged at step {state.step}; lower learning_rate in [train]")
             state.seconds, totals = time.monotonic() - started, {}
             if curves:
-                curves.add(state.step, figures | {"rate": _rate(schedule, progress), "seconds": state.seconds, "seconds_loading": waited})
+                curves.add(
+                    state.step,
+                    figures | {"rate": _rate(schedule, progress), "seconds": state.seconds, "seconds_loading": waited},
+                )
                 watch(progress, figures)
                 if time.monotonic() - saved > CHECKPOINT_SECONDS:
                     with atomic_write(checkpoint) as file:
-                        torch.save({name: part.state_dict() for name, part in parts.items()} | {"state": vars(state)}, file)
+                        torch.save(
+                            {name: part.state_dict() for name, part in parts.items()} | {"state": vars(state)}, file
+                        )
                     saved = time.monotonic()
     if curves:
         curves.close()
@@ -156,7 +165,11 @@ def _progress(schedule: Schedule, step: int, seconds: float, reserve: float, dev
 def _rate(schedule: Schedule, progress: float) -> float:
     assert schedule.learning_rate is not None
     warm = min(1, 0.02 + progress / schedule.warmup) if schedule.warmup else 1
-    return schedule.learning_rate * warm * (0.505 + 0.495 * math.cos(math.pi * progress) if schedule.decay == "cosine" else 1)
+    return (
+        schedule.learning_rate
+        * warm
+        * (0.505 + 0.495 * math.cos(math.pi * progress) if schedule.decay == "cosine" else 1)
+    )
 
 
 def _optimizer(parameters: Iterable[nn.Parameter], schedule: Schedule) -> torch.optim.Optimizer:
@@ -170,12 +183,19 @@ def _optimizer(parameters: Iterable[nn.Parameter], schedule: Schedule) -> torch.
     return (torch.optim.AdamW if schedule.optimizer == "adamw" else torch.optim.Adam)(groups, foreach=True)
 
 
-def _loader(batches: torch.utils.data.Dataset[dict[str, Tensor]], schedule: Schedule, device: torch.device, first: int) -> Iterable[dict[str, Tensor]]:
+def _loader(
+    batches: torch.utils.data.Dataset[dict[str, Tensor]], schedule: Schedule, device: torch.device, first: int
+) -> Iterable[dict[str, Tensor]]:
     on_gpu = device.type == "cuda"
     spare = min(8, usable_cores() // (dist.get_world_size() if dist.is_initialized() else 1) - 1) if on_gpu else 0
     workers = max(0, spare) if schedule.loader_workers is None else schedule.loader_workers
     return torch.utils.data.DataLoader(
-        batches, batch_size=None, sampler=range(first, 1 << 62), num_workers=workers, pin_memory=on_gpu, worker_init_fn=_one_thread
+        batches,
+        batch_size=None,
+        sampler=range(first, 1 << 62),
+        num_workers=workers,
+        pin_memory=on_gpu,
+        worker_init_fn=_one_thread,
     )
 
 

@@ -38,7 +38,9 @@ class DetectionLoss(nn.Module):
     A teacher, if there is one, says how belief should be shared within the set.
     """
 
-    def __init__(self, network: Detector, classes: Sequence[CellClass], settings: TrainSettings, teacher: Teacher | None) -> None:
+    def __init__(
+        self, network: Detector, classes: Sequence[CellClass], settings: TrainSettings, teacher: Teacher | None
+    ) -> None:
         super().__init__()
         self.network, self.settings, self.teacher = network, settings, teacher
         background = torch.tensor([True] + [False] * len(classes))
@@ -54,7 +56,9 @@ class DetectionLoss(nn.Module):
             "by_code": torch.vstack([own, background, ~finding, finding]),  # negative codes count from the end
             "by_ground": torch.vstack([torch.ones_like(finding), ~finding, background]),
             "groups": torch.vstack([background, ~finding & ~background, finding]).float(),
-            "from_teacher": torch.block_diag(torch.ones(1, 1), torch.tensor([[float(a == b) for b in classes] for a in known]).view(-1, len(classes))),
+            "from_teacher": torch.block_diag(
+                torch.ones(1, 1), torch.tensor([[float(a == b) for b in classes] for a in known]).view(-1, len(classes))
+            ),
         }
         for name, table in tables.items():
             self.register_buffer(name, table, persistent=False)
@@ -72,7 +76,9 @@ class DetectionLoss(nn.Module):
         threshold = dynamic_iou(progress) if self.settings.iou == "dynamic" else self.settings.iou
         return losses | self._box_losses(batch, pyramid, proposals, threshold, seen)
 
-    def _proposal_losses(self, batch: dict[str, Tensor], logits: Tensor, deltas: Tensor, anchors: Tensor, seen: Pyramid | None) -> dict[str, Tensor]:
+    def _proposal_losses(
+        self, batch: dict[str, Tensor], logits: Tensor, deltas: Tensor, anchors: Tensor, seen: Pyramid | None
+    ) -> dict[str, Tensor]:
         everywhere = anchors.expand(len(logits), -1, -1)
         overlaps = _overlaps(everywhere, batch["boxes"], batch["codes"] > NO_FINDING)
         overlap, nearest = overlaps.max(2)
@@ -81,7 +87,10 @@ class DetectionLoss(nn.Module):
         apart = (overlap < ANCHOR_NEGATIVE) & ~positive
         ground = _ground_at(batch["ground"], everywhere)
         wanted, moving = encode_boxes(_gather(batch["boxes"], nearest), anchors), (~apart).float()
-        target, counted = positive.float(), positive | (apart & (ground >= (Ground.BACKGROUND if self.has_normals else Ground.NO_FINDING)))
+        target, counted = (
+            positive.float(),
+            positive | (apart & (ground >= (Ground.BACKGROUND if self.has_normals else Ground.NO_FINDING))),
+        )
         if self.teacher and seen:
             with torch.no_grad(), torch.autocast(logits.device.type, enabled=False):
                 taught, taught_deltas, _ = self.teacher.network.proposal_head(seen)
@@ -89,14 +98,19 @@ class DetectionLoss(nn.Module):
             belief, taught_deltas = F.pad(taught.sigmoid(), (0, added)), F.pad(taught_deltas, (0, 0, 0, added))
             gap = apart & ~counted & ((ground == Ground.NO_FINDING) | self.settings.pseudo_labels)
             target, counted = torch.where(gap, belief, target), counted | gap
-            wanted, moving = torch.where(gap[..., None], taught_deltas, wanted), torch.where(gap & (belief > 0.3), belief, moving)
+            wanted, moving = (
+                torch.where(gap[..., None], taught_deltas, wanted),
+                torch.where(gap & (belief > 0.3), belief, moving),
+            )
         objectness = F.binary_cross_entropy_with_logits(logits, target, counted.float(), reduction="sum")
         return {
             "objectness": objectness / (target * counted).sum().clamp(min=16),
             "proposal_box": ((deltas - wanted).abs().sum(2) * moving).sum() / moving.sum().clamp(min=1),
         }
 
-    def _box_losses(self, batch: dict[str, Tensor], pyramid: Pyramid, proposals: Tensor, threshold: float, seen: Pyramid | None) -> dict[str, Tensor]:
+    def _box_losses(
+        self, batch: dict[str, Tensor], pyramid: Pyramid, proposals: Tensor, threshold: float, seen: Pyramid | None
+    ) -> dict[str, Tensor]:
         overlap, nearest = _overlaps(proposals, batch["boxes"], batch["codes"] > PADDING).max(2)
         overlap, code = overlap.flatten(), batch["codes"].gather(1, nearest).flatten()
         ground = _ground_at(batch["ground"], proposals).flatten()
@@ -145,7 +159,12 @@ def _sample_proposals(batch: dict[str, Tensor], logits: Tensor, decoded: Tensor)
 def _overlaps(boxes: Tensor, truth: Tensor, valid: Tensor) -> Tensor:
     """IoU as batch × boxes × labels, and 0 for labels that are not valid."""
     first, second = boxes[:, :, None], truth[:, None]
-    width, height = ((torch.minimum(first[..., i + 2], second[..., i + 2]) - torch.maximum(first[..., i], second[..., i])).clamp(min=0) for i in (0, 1))
+    width, height = (
+        (torch.minimum(first[..., i + 2], second[..., i + 2]) - torch.maximum(first[..., i], second[..., i])).clamp(
+            min=0
+        )
+        for i in (0, 1)
+    )
     first_area, second_area = ((each[..., 2:] - each[..., :2]).prod(-1) for each in (first, second))
     common = width * height
     return common / (first_area + second_area - common).clamp(min=1e-6) * valid[:, None]

@@ -35,6 +35,6 @@ def find_hints(engine: Engine, slides: Sequence[SlideIndex], guess: bool, megapi
 
 def sample_tiles(slides: Sequence[SlideIndex], megapixels: float) -> list[SlideIndex]:
     """The same slides with a fixed random share of their tiles, `megapixels` in all."""
-    total = sum(float((slide.tiles[:, 2:] - slide.tiles[:, :2]).prod(1).sum()) for slide in slides) / 1e6
+    total = sum(slide.megapixels for slide in slides)
     rng = np.random.default_rng(0)
     return [replace(slide, tiles=slide.tiles[rng.random(len(slide.tiles)) * total <= megapixels]) for slide in slides]

@@ -42,14 +42,18 @@ class Job:
     folder: Path
 
 
-def train_rounds(job: Job, watch: Watch = lambda *_: None, say: Callable[[str], None] = lambda _: None) -> tuple[Path, Curve | None]:
+def train_rounds(
+    job: Job, watch: Watch = lambda *_: None, say: Callable[[str], None] = lambda _: None
+) -> tuple[Path, Curve | None]:
     """The last round's model file, and how it does on the validation slides. Finished rounds are not repeated."""
     settings = job.settings
     deadline = time.monotonic() + 60 * settings.minutes if settings.minutes else None
     device = choose_device(settings.device)
     dtype = choose_dtype(device, settings.precision)
     rank = dist.get_rank() if dist.is_initialized() else 0
-    megapixels = min(_SURVEY_MEGAPIXELS[device.type], _SURVEY_MEGAPIXELS_PER_MINUTE[device.type] * (settings.minutes or 1e9))
+    megapixels = min(
+        _SURVEY_MEGAPIXELS[device.type], _SURVEY_MEGAPIXELS_PER_MINUTE[device.type] * (settings.minutes or 1e9)
+    )
     val = validation_slides(job.val, megapixels)
     curves: list[Curve] = []
 
@@ -70,7 +74,9 @@ def train_rounds(job: Job, watch: Watch = lambda *_: None, say: Callable[[str], 
         if previous.exists():
             continue
         torch.manual_seed(settings.seed)
-        detector = Detector(job.card.architecture, len(job.card.classes), imagenet=not start and settings.start != "scratch")
+        detector = Detector(
+            job.card.architecture, len(job.card.classes), imagenet=not start and settings.start != "scratch"
+        )
         if start:
             parent, parent_card = load_detector(start)
             inherit(detector, job.card.classes, parent, parent_card.classes)
@@ -104,7 +110,15 @@ def train_rounds(job: Job, watch: Watch = lambda *_: None, say: Callable[[str], 
         )
         curves.clear()
         objective = DetectionLoss(detector, job.card.classes, settings, teacher)
-        done = fit(objective, detector, batches, schedule, folder, validate if val else None, lambda progress, figures, number=number: watch((number + progress) / rounds, figures))  # type: ignore[misc]
+        done = fit(
+            objective,
+            detector,
+            batches,
+            schedule,
+            folder,
+            validate if val else None,
+            lambda progress, figures, number=number: watch((number + progress) / rounds, figures),
+        )  # type: ignore[misc]
         if rank == 0:
             say(f"round {number + 1} of {rounds}: {done} steps of {batches.batch_size} crops")
             save_model(previous, detector.state_dict(), job.card)

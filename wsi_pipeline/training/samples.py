@@ -100,7 +100,15 @@ class Batches(torch.utils.data.Dataset[dict[str, torch.Tensor]]):
             (0.22, [_ground_boxes(slide, source.complete) for slide, source in zip(slides, self.sources, strict=True)]),
         ]
         if unlabelled:
-            spots.append((0.15, [_ground_boxes(s, shapely.box(*s.canvas.extent) - source.complete.buffer(1)) for s, source in zip(slides, self.sources, strict=True)]))
+            spots.append(
+                (
+                    0.15,
+                    [
+                        _ground_boxes(s, shapely.box(*s.canvas.extent) - source.complete.buffer(1))
+                        for s, source in zip(slides, self.sources, strict=True)
+                    ],
+                )
+            )
         self.pools = [_pool(share, boxes) for share, boxes in spots if sum(map(len, boxes))]
         sides = np.concatenate([sizes(source.boxes[source.codes >= 0]) for source in self.sources]).max(1)
         # Squares around points do not grow with their cell, so they must not grow with the image either.
@@ -125,8 +133,12 @@ class Batches(torch.utils.data.Dataset[dict[str, torch.Tensor]]):
         axis = int(rng.integers(2))
         first, second = (self.crop(rng, *((side, part) if axis else (part, side))) for part in (cut, side - cut))
         shift = np.tile(np.eye(2, dtype=np.float32)[axis] * cut, 2)
-        pixels, clean, ground = (np.concatenate([getattr(first, n), getattr(second, n)], 1 - axis) for n in ("pixels", "clean", "ground"))
-        return Crop(pixels, clean, np.vstack([first.boxes, second.boxes + shift]), np.append(first.codes, second.codes), ground)
+        pixels, clean, ground = (
+            np.concatenate([getattr(first, n), getattr(second, n)], 1 - axis) for n in ("pixels", "clean", "ground")
+        )
+        return Crop(
+            pixels, clean, np.vstack([first.boxes, second.boxes + shift]), np.append(first.codes, second.codes), ground
+        )
 
     def crop(self, rng: Generator, width: int, height: int) -> Crop:
         shares = np.array([pool.share for pool in self.pools])
@@ -145,7 +157,9 @@ class Batches(torch.utils.data.Dataset[dict[str, torch.Tensor]]):
         onto = np.column_stack([linear, matrix[:, 2] + linear @ start - 0.5])
         # Some published images have smeared borders. Seen on every class, they tell of none.
         border = cv2.BORDER_REPLICATE if rng.random() < 0.25 else cv2.BORDER_CONSTANT
-        clean = np.asarray(cv2.warpAffine(read, onto, (width, height), borderMode=border, borderValue=(GLASS,) * 3), np.uint8)
+        clean = np.asarray(
+            cv2.warpAffine(read, onto, (width, height), borderMode=border, borderValue=(GLASS,) * 3), np.uint8
+        )
         pixels = jitter_stain(clean, rng, self.augment.stain) if self.augment.stain else clean
 
         xs, ys = np.meshgrid(*(np.arange(GROUND_STRIDE / 2, side, GROUND_STRIDE) for side in (width, height)))

@@ -13,7 +13,9 @@ MIN_GROUPS = 4
 """With fewer labelled patients or slides, each is worth more for training than for validation."""
 
 
-def split_slides(slides: Sequence[SlideIndex], val_share: float, saved: Path, seen: Collection[str] = ()) -> tuple[list[SlideIndex], list[SlideIndex]]:
+def split_slides(
+    slides: Sequence[SlideIndex], val_share: float, saved: Path, seen: Collection[str] = ()
+) -> tuple[list[SlideIndex], list[SlideIndex]]:
     """A group keeps the side that `saved` or the user gave it. A new one is placed by its hash, so none ever moves.
 
     Slides that the starting model has `seen` cannot validate it.
@@ -24,7 +26,10 @@ def split_slides(slides: Sequence[SlideIndex], val_share: float, saved: Path, se
     for group, members in groups.items():
         if len(asked := {slide.known.split for slide in members if slide.known.split}) > 1:
             raise UsageError(f"{members[0].canvas.source}: this slide or its patient is in both train and val")
-        before = {earlier.get(slide.canvas.fingerprint, "train" if slide.canvas.fingerprint in seen else "") for slide in members}
+        before = {
+            earlier.get(slide.canvas.fingerprint, "train" if slide.canvas.fingerprint in seen else "")
+            for slide in members
+        }
         if fixed := asked or before - {""}:
             sides[group] = min(fixed)  # "train" wins if two earlier groups have become one
     with_findings = [group for group, members in groups.items() if any(slide.known.findings.any() for slide in members)]
@@ -46,7 +51,9 @@ def require_apart(train: Sequence[SlideIndex], val: Sequence[SlideIndex]) -> Non
     used = {key for slide in train for key in (slide.canvas.fingerprint, slide.group)}
     for slide in val:
         if {slide.canvas.fingerprint, slide.group} & used:
-            raise UsageError(f"{slide.canvas.source}: this slide or its patient is in both the training and validation data")
+            raise UsageError(
+                f"{slide.canvas.source}: this slide or its patient is in both the training and validation data"
+            )
 
 
 def _groups(slides: Sequence[SlideIndex]) -> dict[str, list[SlideIndex]]:

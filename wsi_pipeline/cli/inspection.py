@@ -1,0 +1,82 @@
+"""Commands that look at one thing."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from wsi_pipeline import __version__
+from wsi_pipeline.cli.common import Model, Mpp
+
+app = typer.Typer()
+
+
+@app.command()
+def info(
+    file: Annotated[str | None, Argument(help="A slide or a model file. Without it, this installation.")] = None,
+) -> None:
+    """Describe a slide, a model or this installation."""
+    facts = _slide_facts(file) if file and not file.endswith(".safetensors") else _model_facts(file)
+    for name, value in facts.items():
+        print(f"{name:<14} {value}")
+
+
+@app.command()
+def explain(
+    source: Annotated[str, Argument(help="A slide's result folder, or a slide or image.")],
+    cell: Annotated[int, Option(help="For a result: the cell's number in the report.")] = 1,
+    region: Annotated[
+        tuple[float, float, float, float] | None,
+        Option(metavar="X Y WIDTH HEIGHT", help="For a slide: pixels in QuPath's frame."),
+    ] = None,
+    output: Annotated[Path, Option("--output", "-o", help="The PNG file.")] = Path("gradcam.png"),
+    model: Model = None,
+    mpp: Mpp = None,
+) -> None:
+    """Show by Grad-CAM what made a cell, or the cells of a region, look abnormal."""
+    from PIL import Image
+
+    from wsi_pipeline.core.files import atomic_write
+    from wsi_pipeline.pipeline.explain import explain_finding, explain_region
+    from wsi_pipeline.results.summary import FILE_NAME
+
+    is_result = (Path(source) / FILE_NAME).exists()
+    picture, scores = explain_finding(Path(source), cell) if is_result else explain_region(source, region, model, mpp)
+    with atomic_write(output) as file:
+        Image.fromarray(picture.pixels).save(file, "PNG")
+    print(f"Wrote {output} for {len(scores)} cell(s); the top score is {scores.max(initial=0):.2f}.")
+
+
+def _slide_facts(source: str) -> dict[str, object]:
+    from wsi_pipeline.slides.opening import open_slide
+
+    with open_slide(source) as slide:
+        return {
+            "format": slide.format,
+            "size": "{:,} × {:,} px".format(*slide.size),
+            "scale": "{:.4g} × {:.4g} µm/px".format(*slide.mpp) if slide.mpp else "not stated; give --mpp",
+            "downsamples": ", ".join(f"{each:.4g}" for each in sorted({level.downsample for level in slide.levels})),
+            "QuPath origin": slide.origin,
+            "focal planes": slide.focal_planes,
+        }
+
+
+def _model_facts(file: str | None) -> dict[str, object]:
+    from importlib import metadata
+
+    from wsi_pipeline.models.card import DEFAULT_MODEL, DetectorCard, model_digest
+
+    path = Path(file) if file else DEFAULT_MODEL
+    card = DetectorCard.read(path)
+    software = {"wsi-pipeline": __version__} | {
+        name: metadata.version(name) for name in ("torch", "openslide-bin", "distributed")
+    }
+    return ({} if file else software) | {
+        "model": f"{path} ({model_digest(path)})",
+        "classes": ", ".join(f"{cell_class.name} ({cell_class.role})" for cell_class in card.classes),
+        "scale": f"{card.mpp:g} µm/px, overlap {card.overlap} px",
+        "threshold": card.threshold,
+        "trained on": f"{len(card.provenance.seen)} slides or images. {card.provenance.credit}",
+        "caveat": card.provenance.caveat or "none stated",
+    }

@@ -1,0 +1,41 @@
+"""The `wsi-pipeline` command. Commands import what they need when they run, so that --help is quick."""
+
+import signal
+import sys
+
+import typer
+
+from wsi_pipeline import __version__
+from wsi_pipeline.cli import inspection, learning, screening
+from wsi_pipeline.core.errors import ModelError, PipelineError, UsageError
+
+app = typer.Typer(
+    help="Find abnormal cells in cervical cytology slides. A research tool, not a medical device.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for commands in (screening, learning, inspection):
+    app.add_typer(commands.app)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _version: bool = typer.Option(False, "--version", callback=_print_version, help="Show the version."),
+) -> None:
+    pass
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's stop ends a run as Ctrl-C does
+    try:
+        app()
+    except (PipelineError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, UsageError | ModelError) else 1)

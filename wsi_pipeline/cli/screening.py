@@ -1,0 +1,164 @@
+"""Commands that screen slides."""
+
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from wsi_pipeline.cli.common import Config, Device, Inputs, MinScore, Model, Mpp, Precision, Results, progress_bar, say
+
+if TYPE_CHECKING:
+    from wsi_pipeline.pipeline.batch import SlideResult
+
+app = typer.Typer()
+_CLUSTER, _OUTPUT = "Where it runs", "What is written"
+
+
+@app.command()
+def run(
+    inputs: Inputs,
+    output: Results = Path("results"),
+    model: Model = None,
+    mpp: Mpp = None,
+    roi: Annotated[Path | None, Option(help="Look only inside the regions of this QuPath or ASAP file.")] = None,
+    tile_size: Annotated[int | None, Option(help="In pixels at the model's scale; 1000 unless given.")] = None,
+    overlap: Annotated[int | None, Option(help="Of neighbouring tiles. Without it, the model's own.")] = None,
+    config: Config = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="List the slides, and the time and disk they need.")] = False,
+    formats: Annotated[
+        list[str] | None,
+        Option(
+            "--format",
+            metavar="geojson|asap|csv|coco|tianchi",
+            help="May be repeated. GeoJSON is always written.",
+            rich_help_panel=_OUTPUT,
+        ),
+    ] = None,
+    min_score: MinScore = None,
+    normal_cells: Annotated[
+        bool, Option("--normal-cells", help="Write normal cells too.", rich_help_panel=_OUTPUT)
+    ] = False,
+    editable: Annotated[
+        bool, Option("--editable", help="Write QuPath annotations, not detections.", rich_help_panel=_OUTPUT)
+    ] = False,
+    no_crop: Annotated[
+        bool, Option("--no-crop", help="For slides that QuPath opens with --no-crop.", rich_help_panel=_OUTPUT)
+    ] = False,
+    device: Device = None,
+    precision: Precision = None,
+    workers: Annotated[int | None, Option(help="Local worker processes.", rich_help_panel=_CLUSTER)] = None,
+    scheduler: Annotated[str | None, Option(help="The address of a Dask scheduler.", rich_help_panel=_CLUSTER)] = None,
+) -> None:
+    """Find abnormal cells, and write them for QuPath or ASAP. Running it again resumes."""
+    options: dict[str, Any] = {
+        "model": model,
+        "mpp": mpp,
+        "roi": roi,
+        "tile_size": tile_size,
+        "overlap": overlap,
+        "config": config,
+        "formats": [name.lower() for name in formats] if formats else None,
+        "min_score": min_score,
+        "normal_cells": normal_cells or None,
+        "editable": editable or None,
+        "crop": False if no_crop else None,
+        "device": device,
+        "precision": precision,
+        "workers": workers,
+        "scheduler": scheduler,
+    }
+    raise typer.Exit(0 if (_forecast(inputs, options) if dry_run else _screen(inputs, output, options)) else 1)
+
+
+@app.command()
+def demo(
+    output: Annotated[Path, Option("--output", "-o", help="Where the slide and its results go.")] = Path("demo"),
+) -> None:
+    """Draw a synthetic slide and run the whole pipeline on it."""
+    from wsi_pipeline.pipeline.demo import write_demo_slide
+
+    slide = output / "synthetic.tif"
+    if not slide.exists():
+        write_demo_slide(slide)
+    say(f"{slide} is synthetic. It shows how the pipeline works, not how well.")
+    raise typer.Exit(0 if _screen([str(slide)], output / "results", {"formats": ["asap"]}) else 1)
+
+
+@app.command()
+def threshold(
+    negatives: Annotated[list[str], Argument(help="Slides known to hold no abnormal cell.")],
+    output: Annotated[Path, Option("--output", "-o", help="The new model file.")],
+    false_alarms: Annotated[float, Option(min=0, help="How many to allow on a slide, on average.")] = 30,
+    results: Annotated[Path, Option(help="Where these slides' results are kept.")] = Path("results"),
+    model: Model = None,
+    mpp: Mpp = None,
+    config: Config = None,
+) -> None:
+    """Copy a model with its threshold set from your own negative slides."""
+    from wsi_pipeline.pipeline.diagnoses import set_threshold
+
+    with progress_bar("Screening") as advance:
+        chosen = set_threshold(
+            negatives, output, false_alarms, results, config=config, model=model, mpp=mpp, on_progress=advance
+        )
+    print(f"{output} has the threshold {chosen:g}. Check its sensitivity on labelled slides with `evaluate --model`.")
+
+
+@app.command()
+def report(
+    result: Annotated[Path, Argument(help="A slide's result folder.")],
+    output: Annotated[Path, Option("--output", "-o", help="The HTML file.")],
+    pseudonym: Annotated[str, Option(help="Shown in place of the slide's name.")],
+) -> None:
+    """Export a slide's report under a pseudonym."""
+    from wsi_pipeline.results.store import load_result
+    from wsi_pipeline.review.report import write_report
+
+    summary, cells = load_result(result)
+    write_report(output, cells, summary, pseudonym)
+    print(f"Wrote {output}")
+
+
+def _screen(inputs: list[str], output: Path, options: dict[str, Any]) -> bool:
+    from wsi_pipeline.pipeline.run import run as run_slides
+
+    with progress_bar("Screening") as advance:
+        results = run_slides(
+            inputs, output, on_progress=advance, on_slide=lambda result: say(_outcome(result, output)), **options
+        )
+    counts = Counter(result.status for result in results)
+    print(
+        ", ".join(f"{count} {status}" for status, count in counts.items()) + f". Worklist: {output / 'worklist.html'}"
+    )
+    if counts["failed"] < len(results):
+        folder = output / (results[0].folder.relative_to(output.absolute()) if len(results) == 1 else "<slide>")
+        print(f"Top cells: {folder / 'report.html'}")
+        print(f"In QuPath, open the slide and drag {folder / 'detections.geojson'} onto it.")
+    return counts["complete"] == len(results)
+
+
+def _outcome(result: "SlideResult", output: Path) -> str:
+    summary, figures = result.summary, result.summary.assessment
+    line = f"{result.folder.relative_to(output.absolute())}: {summary.status}{' (already done)' * result.skipped}"
+    if figures:
+        line += f", {figures.findings:,} findings at score {summary.settings['min_score']:g} or more"
+    return "; ".join([line, *filter(None, [summary.error]), *(figures.flags if figures else ())])
+
+
+def _forecast(inputs: list[str], options: dict[str, Any]) -> bool:
+    from datetime import timedelta
+
+    from wsi_pipeline.pipeline.dry_run import dry_run
+
+    forecasts, seconds, size = dry_run(inputs, **options)
+    for each in forecasts:
+        facts = (
+            f"would fail: {each.error}"
+            if each.error
+            else f"{each.mpp:.4g} µm/px, {each.focal_planes} focal plane(s), {each.tiles:,} tiles"
+        )
+        print(f"{each.source}: {facts}")
+    print(f"From nothing, about {timedelta(seconds=round(seconds))} on this machine and {size / 1e6:,.1f} MB of disk.")
+    return not any(each.error for each in forecasts)

@@ -1,0 +1,101 @@
+"""Use slide diagnoses: to score stored results, and to set a threshold from slides known to be negative."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors.numpy import load_file, save
+
+from wsi_pipeline.core.classes import Role, known_class, name_key
+from wsi_pipeline.core.detections import SCORE_FLOOR
+from wsi_pipeline.core.errors import PipelineError, UsageError
+from wsi_pipeline.core.files import atomic_write
+from wsi_pipeline.core.tables import Row, read_table
+from wsi_pipeline.evaluation.figures import Figures, slide_figures
+from wsi_pipeline.models.card import DEFAULT_MODEL, DetectorCard
+from wsi_pipeline.pipeline.inputs import SLIDE_COLUMN
+from wsi_pipeline.pipeline.run import run
+from wsi_pipeline.pipeline.settings import RunSettings
+from wsi_pipeline.results.summary import Summary
+from wsi_pipeline.review.worklist import read_worklist
+from wsi_pipeline.slides.files import name_of
+
+_COLUMNS = {"slide": (*SLIDE_COLUMN, "name"), "diagnosis": ("status", "label", "grade", "class"), "patient": ("case",)}
+_YES_OR_NO = {"1": True, "yes": True, "true": True, "0": False, "no": False, "false": False, "neg": False}
+
+
+def evaluate_diagnoses(table: str | Path, results: str | Path) -> Figures:
+    """Slides are ranked by suspicion, and flagged by any abnormal finding. One that is not complete counts as wrong."""
+    by_name: dict[str, list[Summary]] = defaultdict(list)
+    for entry in read_worklist(Path(results)):
+        source = entry.summary.source
+        for name in {entry.name.casefold(), name_of(source).casefold(), source.casefold()}:
+            by_name[name].append(entry.summary)
+    if not by_name:
+        raise UsageError(f"{results}: no results were found there")
+    rows = read_table(Path(table), _COLUMNS, ["slide", "diagnosis"])
+    scores, flagged, used = [], [], set()
+    for row in rows:
+        found = by_name.get(row.path("slide").casefold()) or by_name.get(
+            row.text("slide").replace("\\", "/").casefold(), []
+        )
+        if len(found) > 1:
+            raise row.error(f"{len(found)} results are named {row.text('slide')}; give its path")
+        if found and found[0].source in used:
+            raise row.error(f"{row.text('slide')} is listed twice")
+        used.update(summary.source for summary in found)
+        figures = found[0].assessment if found and found[0].status == "complete" else None
+        scores.append(figures.suspicion if figures else math.nan)
+        flagged.append(
+            bool(
+                figures and any(found[0].model["classes"][name] == Role.ABNORMAL for name in figures.findings_by_class)
+            )
+        )
+    if not used:
+        raise UsageError(f"{table}: none of its slides has a result under {results}")
+    groups = [row.text("patient").casefold() or f"line {row.line}" for row in rows]
+    return slide_figures(np.array(scores), np.array(flagged), np.array([_is_abnormal(row) for row in rows]), groups)
+
+
+def _is_abnormal(row: Row) -> bool:
+    text = row.text("diagnosis")
+    usual = known_class(text)
+    if usual and usual.role in (Role.ABNORMAL, Role.NORMAL, Role.ORGANISM):
+        return usual.role == Role.ABNORMAL
+    if name_key(text) not in _YES_OR_NO:
+        raise row.error(f"diagnosis '{text}' must be negative, abnormal or a Bethesda class")
+    return _YES_OR_NO[name_key(text)]
+
+
+def set_threshold(
+    negatives: Iterable[str | Path],
+    output: str | Path,
+    false_alarms: float,
+    results: str | Path = "results",
+    *,
+    config: Path | None = None,
+    model: Path | None = None,
+    **options: Any,
+) -> float:
+    """Write a copy of the model whose threshold leaves a mean of `false_alarms` on each of these negative slides."""
+    path = RunSettings.load(config, model=model).model or DEFAULT_MODEL
+    card = DetectorCard.read(path)
+    slides = run(negatives, results, config=config, model=model, **options)
+    if unfinished := [slide.summary.error for slide in slides if slide.status != "complete"]:
+        raise PipelineError(f"every negative slide must be complete. {unfinished[0]}")
+    scores = np.sort(np.concatenate([slide.cells().cells.scores for slide in slides]))[::-1]
+    allowed = int(false_alarms * len(slides))
+    threshold = min(1.0, max(SCORE_FLOOR, math.floor(scores[allowed] * 1e6 + 2) / 1e6 if allowed < len(scores) else 0))
+    tuned_on = {*card.provenance.tuned_on, *(slide.summary.fingerprint for slide in slides)}
+    provenance = card.provenance.model_copy(update={"tuned_on": tuple(sorted(filter(None, tuned_on)))})
+    with atomic_write(Path(output)) as file:
+        file.write(
+            save(
+                load_file(path),
+                card.model_copy(update={"threshold": threshold, "provenance": provenance}).to_metadata(),
+            )
+        )
+    return threshold

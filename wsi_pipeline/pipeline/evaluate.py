@@ -1,0 +1,171 @@
+"""Score a model on labelled slides, with the tiles, detector and merge of a real run."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from wsi_pipeline.core.classes import Role
+from wsi_pipeline.core.detections import Detections
+from wsi_pipeline.core.errors import SlideError, UsageError
+from wsi_pipeline.core.machine import usable_cores
+from wsi_pipeline.detection.whole import detect_slide
+from wsi_pipeline.evaluation import figures as metrics
+from wsi_pipeline.evaluation.cases import compare, fair_rule, labelled_part
+from wsi_pipeline.evaluation.figures import Figures
+from wsi_pipeline.evaluation.matching import Comparison, Rule, on_ground
+from wsi_pipeline.models.card import DEFAULT_MODEL, DetectorCard, model_digest
+from wsi_pipeline.pipeline.job import with_model_defaults
+from wsi_pipeline.pipeline.labelled import Say, load_data
+from wsi_pipeline.pipeline.residents import load_engine
+from wsi_pipeline.pipeline.settings import RunSettings
+from wsi_pipeline.review.evaluation_page import write_evaluation
+from wsi_pipeline.tiling.census import describe_labels
+from wsi_pipeline.tiling.index import SlideIndex
+from wsi_pipeline.tiling.labelling import LabelSettings
+
+
+def evaluate(
+    data: str | Path,
+    *,
+    against: str | Path | None = None,
+    page: str | Path | None = None,
+    config: str | Path | None = None,
+    say: Say = lambda _: None,
+    **overrides: Any,
+) -> Figures:
+    """Figures for the model of the [run] table or the keywords. `against` is a second model file, or "default"."""
+    config = Path(config) if config else None
+    settings = RunSettings.load(config, **overrides)
+    slides, found, figures = _detect(Path(data), settings, config, say)
+    by_model = {"model": [compare(slide, cells) for slide, cells in zip(slides, found, strict=True)]}
+    if against:
+        other = settings.model_copy(update={"model": None if against == "default" else Path(against)})
+        other_slides, other_found, other_figures = _detect(Path(data), other, config, lambda _: None)
+        by_model["baseline"] = [compare(slide, cells) for slide, cells in zip(other_slides, other_found, strict=True)]
+    rule: Rule = "centre" if any(fair_rule(cases) == "centre" for cases in by_model.values()) else 0.5
+    figures |= _score(slides, found, by_model["model"], rule, figures["threshold"])
+    if against:
+        figures["baseline"] = other_figures | _score(
+            other_slides, other_found, by_model["baseline"], rule, other_figures["threshold"]
+        )
+        figures |= metrics.paired_gain(by_model["model"], by_model["baseline"], rule)
+    if rule == "centre":
+        figures["warnings"].append(
+            "Boxes and labels differ in size, so a finding counts when its centre lies in a label."
+        )
+    if "headline_AP" not in figures:
+        figures["warnings"].append("No region is completely labelled, so only recall can be given.")
+    if page:
+        write_evaluation(Path(page), slides, by_model, rule, figures)
+    return figures
+
+
+def _detect(
+    data: Path, settings: RunSettings, config: Path | None, say: Say
+) -> tuple[list[SlideIndex], list[Detections], Figures]:
+    settings, path = with_model_defaults(settings), settings.model or DEFAULT_MODEL
+    card = DetectorCard.read(path)
+    loaded = load_data(
+        data, LabelSettings.load(config), model_mpp=card.mpp, mpp=settings.mpp, model_classes=card.classes, say=say
+    )
+    say(describe_labels(loaded))
+    assert settings.overlap is not None
+    slides = [
+        s.retiled(settings.tile_size, settings.overlap) for s in loaded if s.known.says_anything or s.known.diagnosis
+    ]
+    if not slides:
+        raise UsageError(f"{data}: no labels were found; each slide needs a label file of the same stem beside it")
+    engine = load_engine(settings.model, model_digest(path), settings.device, settings.precision)
+
+    def detect(slide: SlideIndex) -> Detections:
+        cells, raw = detect_slide(engine, slide if slide.known.diagnosis else labelled_part(slide), pool)
+        if len(raw.unread):
+            raise SlideError(slide.canvas.source, "part of it is damaged, and cells there would count as misses")
+        return cells
+
+    with ThreadPoolExecutor(usable_cores()) as pool, ThreadPoolExecutor(usable_cores()) as readers:
+        found = list(readers.map(detect, slides))
+    fingerprints = {slide.canvas.fingerprint for slide in slides}
+    seen, tuned = (len(fingerprints.intersection(used)) for used in (card.provenance.seen, card.provenance.tuned_on))
+    warnings = (
+        [f"The model or a parent was trained on {seen} of these slides, so the figures flatter it."] if seen else []
+    )
+    warnings += (
+        [f"{tuned} of these slides chose the model's weights or threshold, which flatters it a little."]
+        if tuned
+        else []
+    )
+    return (
+        slides,
+        found,
+        {"model": model_digest(path), "warnings": warnings, "seen_in_training": seen, "threshold": settings.min_score},
+    )
+
+
+def _score(
+    slides: Sequence[SlideIndex], found: Sequence[Detections], cases: Sequence[Comparison], rule: Rule, threshold: float
+) -> Figures:
+    mm2 = sum(case.mm2 for case in cases)
+    figures: Figures = {
+        "slides": len(slides),
+        "labelled_findings": sum(len(case.truth) for case in cases),
+        "complete_mm2": round(mm2, 3),
+        "matched_by": "centre" if rule == "centre" else "IoU 0.5",
+        "recall": metrics.recall(cases, rule, threshold),
+    }
+    if mm2:
+        figures |= metrics.screening_figures(cases, rule, threshold) | metrics.coco_figures(cases)
+    names = sorted(
+        {cell_class.name for slide in slides for cell_class in slide.known.classes if cell_class.role.is_finding}
+    )
+    per_class = {name: _class_figures(name, slides, found, cases, rule, threshold) for name in names}
+    figures |= {"classes": per_class} if per_class else {}
+
+    counted = [
+        (slide.known, cells[cells.is_cell])
+        for slide, cells in zip(slides, found, strict=True)
+        if slide.known.normals_marked
+    ]
+    if labelled := sum(
+        on_ground(known.boxes[known.having(Role.NORMAL, Role.ABNORMAL)], known.complete).sum() for known, _ in counted
+    ):
+        figures["cells_counted_per_label"] = metrics.rounded(
+            sum(on_ground(cells.boxes, known.complete).sum() for known, cells in counted) / labelled
+        )
+    graded = [
+        (slide, cells.scores.max(initial=0))
+        for slide, cells in zip(slides, found, strict=True)
+        if slide.known.diagnosis
+    ]
+    if graded:
+        top = np.array([score for _, score in graded])
+        abnormal = np.array([slide.known.diagnosis == "abnormal" for slide, _ in graded])
+        figures["by_top_score"] = metrics.slide_figures(
+            top, top >= threshold, abnormal, [slide.group for slide, _ in graded]
+        )
+    return figures
+
+
+def _class_figures(
+    name: str,
+    slides: Sequence[SlideIndex],
+    found: Sequence[Detections],
+    cases: Sequence[Comparison],
+    rule: Rule,
+    threshold: float,
+) -> Figures:
+    """AP asks for the right class. Recall asks only that the cell was flagged."""
+    own = [compare(slide, cells, name) for slide, cells in zip(slides, found, strict=True)]
+    flagged = [
+        replace(case, truth=part.truth, truth_judged=part.truth_judged) for case, part in zip(cases, own, strict=True)
+    ]
+    figures: Figures = {
+        "labels": sum(len(case.truth) for case in own),
+        "recall": metrics.recall(flagged, rule, threshold),
+    }
+    is_known = any(cell_class.name == name for cell_class in found[0].classes)
+    return figures | (metrics.coco_figures(own, by_size=False) if is_known else {})

@@ -1,0 +1,30 @@
+"""Pages that open offline, with everything in one file."""
+
+import base64
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from wsi_pipeline.core.classes import class_colour
+from wsi_pipeline.core.files import atomic_write
+
+
+def data_url(picture: bytes, kind: str = "jpeg") -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(picture).decode()}"
+
+
+def write_page(path: Path, template: str, **values: Any) -> None:
+    with atomic_write(path) as file:
+        file.write(_environment().get_template(template).render(values).encode(errors="replace"))
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__), autoescape=True, undefined=jinja2.StrictUndefined, auto_reload=False
+    )
+    environment.filters["colour"] = lambda name: "#{:02x}{:02x}{:02x}".format(*class_colour(name))
+    environment.filters["thousands"] = "{:,}".format
+    return environment

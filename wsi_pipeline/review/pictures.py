@@ -1,0 +1,86 @@
+"""Pictures of cells and slides, in the scan's own colours. Label and macro images are never read."""
+
+import math
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+import simplejpeg
+
+from wsi_pipeline.core.boxes import Pixels, centres
+from wsi_pipeline.results.store import SlideCells
+from wsi_pipeline.slides.opening import slide_errors
+from wsi_pipeline.slides.reading import read_region
+from wsi_pipeline.slides.slide import Window
+from wsi_pipeline.tiling.canvas import Canvas
+
+CONTEXT_UM = 80
+OVERVIEW_PIXELS = 720
+
+
+@dataclass(frozen=True)
+class View:
+    pixels: Pixels
+    box: tuple[float, float, float, float]
+    """What it shows, in level-0 pixels."""
+
+    def place(self, box: np.ndarray) -> list[float]:
+        """Left, top, width and height of a level-0 box, in per cent of the view."""
+        x0, y0, x1, y1 = (
+            100 * (box - np.tile(self.box[:2], 2)) / np.tile(np.subtract(self.box[2:], self.box[:2]), 2)
+        ).tolist()
+        return [round(value, 2) for value in (x0, y0, x1 - x0, y1 - y0)]
+
+    def jpeg(self) -> bytes:
+        return bytes(simplejpeg.encode_jpeg(np.ascontiguousarray(self.pixels), 88, colorsubsampling="420"))
+
+
+def view(canvas: Canvas, box: np.ndarray | Window, most_pixels: int) -> View:
+    """A level-0 box at the finest power-of-two scale that keeps it within `most_pixels` a side."""
+    x0, y0, x1, y1 = map(float, box)
+    zoom = 2 ** max(0, math.ceil(math.log2(max(x1 - x0, y1 - y0) / most_pixels)))
+    window = Window(math.floor(x0 / zoom), math.floor(y0 / zoom), math.ceil(x1 / zoom), math.ceil(y1 / zoom))
+    with slide_errors(canvas.source):
+        pixels = read_region(canvas.open(), window, (zoom, zoom), canvas.glass).pixels
+    return View(pixels, (window.x0 * zoom, window.y0 * zoom, window.x1 * zoom, window.y1 * zoom))
+
+
+def surroundings(canvas: Canvas, box: np.ndarray) -> np.ndarray:
+    """A square around a cell, wide enough to show its cytoplasm and its neighbours."""
+    half = max(CONTEXT_UM / canvas.slide_mpp[0], 1.4 * (box[2:] - box[:2]).max()) / 2
+    middle = (box[:2] + box[2:]) / 2
+    return np.concatenate([middle - half, middle + half])
+
+
+def cell_view(canvas: Canvas, box: np.ndarray) -> View:
+    return view(canvas, surroundings(canvas, box), 384)
+
+
+def overview(result: SlideCells, min_score: float) -> View:
+    """The slide with the mask's outline in blue, and a heat map of the findings."""
+    canvas = result.facts.canvas
+    whole = view(canvas, canvas.bounds, min(OVERVIEW_PIXELS, max(256, canvas.bounds.width // 8)))
+    pixels = whole.pixels
+    height, width = pixels.shape[:2]
+    zoom = (whole.box[2] - whole.box[0]) / width
+    onto = np.column_stack([np.diag(result.mask.cell_size), np.subtract(result.mask.box[:2], whole.box[:2])]) / zoom
+    mask = cv2.warpAffine(result.mask.cells.view(np.uint8), onto, (width, height), flags=cv2.INTER_NEAREST)
+    mask = cv2.morphologyEx(mask, cv2.MORPH_CLOSE, np.ones((7, 7), np.uint8))
+    cv2.drawContours(pixels, cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0], -1, (70, 130, 200))
+
+    findings = result.cells.findings(min_score)
+    if not len(findings):
+        return whole
+    columns, rows = ((centres(findings.boxes) - whole.box[:2]) / zoom).clip(0, (width - 1, height - 1)).astype(int).T
+    heat = np.zeros((height, width), np.float32)
+    np.add.at(heat, (rows, columns), findings.scores)
+    spread = cv2.GaussianBlur(heat, (0, 0), 4)
+    return View(tinted(pixels, np.sqrt(spread / spread.max())), whole.box)
+
+
+def tinted(pixels: Pixels, heat: np.ndarray) -> Pixels:
+    """`heat`, from 0 to 1, laid over a picture: clear, then yellow, then red."""
+    level = cv2.convertScaleAbs(heat, alpha=255)
+    colours = cv2.applyColorMap(255 - level, cv2.COLORMAP_AUTUMN)[..., ::-1].copy()
+    opacity = (0.65 * heat).astype(np.float32)
+    return np.asarray(cv2.blendLinear(colours, pixels, opacity, 1 - opacity), np.uint8)
