@@ -1,5 +1,6 @@
 """A convolutional stem, encoder stages, or one followed by the other."""
 
+import logging
 from typing import Any
 
 from torch import Tensor, nn
@@ -35,6 +36,7 @@ class Backbone(nn.Module):
 def timm_network(name: str, pretrained: bool, **options: Any) -> Any:
     import timm
 
+    logging.getLogger("timm").setLevel(logging.ERROR)  # it warns of the classifier that a stem leaves unused
     if not timm.is_model(name):
         raise UsageError(f"timm has no network named {name}")
     try:

@@ -4,7 +4,8 @@ import copy
 import csv
 import math
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from wsi_pipeline.core.errors import PipelineError
 from wsi_pipeline.core.files import atomic_write
@@ -94,7 +96,7 @@ def fit(
         torch.manual_seed(hash((schedule.seed, state.step)) % 2**63)
         for group in optimizer.param_groups:
             group["lr"] = _rate(schedule, progress)
-        with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
+        with torch.autocast(device.type, dtype, enabled=dtype != torch.float32), _fast_gradients(network, device):
             losses = together(batch, progress)
         scaler.scale(torch.stack(list(losses.values())).sum()).backward()
         scaler.unscale_(optimizer)
@@ -149,6 +151,29 @@ class Curves:
     def close(self) -> None:
         self._board.close()
         self._file.close()
+
+
+@contextmanager
+def _fast_gradients(network: nn.Module, device: torch.device) -> Iterator[None]:
+    """Step around two CPU kernels whose bfloat16 gradients are five to ten times slower than the plain way."""
+    with ExitStack() as stack:
+        if device.type == "cpu" and torch.is_autocast_enabled("cpu"):
+            stack.enter_context(sdpa_kernel(SDPBackend.MATH))
+            for conv in network.modules():
+                if isinstance(conv, nn.Conv2d) and conv.groups == conv.in_channels and conv.kernel_size[0] > 3:
+                    stack.enter_context(conv.register_forward_pre_hook(_leave_autocast))
+                    stack.enter_context(conv.register_forward_hook(_enter_autocast))
+        yield
+
+
+def _leave_autocast(_conv: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+    torch.set_autocast_enabled("cpu", False)
+    return inputs[0].float()
+
+
+def _enter_autocast(_conv: nn.Module, _inputs: tuple[Tensor], output: Tensor) -> Tensor:
+    torch.set_autocast_enabled("cpu", True)
+    return output.bfloat16()
 
 
 def _progress(schedule: Schedule, step: int, seconds: float, reserve: float, device: torch.device) -> float:
