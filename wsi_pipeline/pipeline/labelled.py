@@ -16,6 +16,7 @@ from wsi_pipeline.core.classes import CellClass, Role, name_key
 from wsi_pipeline.core.errors import LabelError, SlideError, UsageError
 from wsi_pipeline.core.machine import usable_cores
 from wsi_pipeline.core.tables import Row, read_table
+from wsi_pipeline.pipeline.decisions_data import decided_slides
 from wsi_pipeline.pipeline.inputs import MPP_COLUMN, SLIDE_COLUMN, TABLE_SUFFIXES, expand, walk
 from wsi_pipeline.slides.files import name_of, revision, shown
 from wsi_pipeline.slides.opening import slide_errors
@@ -48,6 +49,8 @@ class Entry:
     status: str = ""
     patient: str = ""
     split: str = ""
+    decided: list[Shape] | None = None
+    """From a log of reviewers' decisions."""
 
 
 def load_data(
@@ -70,6 +73,8 @@ def load_data(
 
     def read(entry: Entry) -> tuple[SlideIndex, list[Shape]]:
         index = index_slide(entry.source, model_mpp=model_mpp, tile_size=1000, overlap=96, mpp=entry.mpp or mpp)
+        if entry.decided is not None:
+            return index, entry.decided
         if entry.image is None:
             shapes = read_annotations(entry.label_file, index.canvas.origin) if entry.label_file else []
             return index, [titled_region(shape) for shape in shapes]
@@ -87,7 +92,7 @@ def load_data(
     for entry, index, each in zip(entries, indexes, shapes, strict=True):
         whole = entry.image is not None or entry.status in ("negative", "complete")
         facts: dict[str, Any] = {
-            "normals_marked": entry.label_file in with_normals,
+            "normals_marked": entry.label_file in with_normals and entry.decided is None,
             "diagnosis": entry.status if entry.status in ("negative", "abnormal") else None,
             "patient": hashlib.sha256(entry.patient.casefold().encode()).hexdigest()[:16] if entry.patient else None,
             "split": entry.split or None,
@@ -110,7 +115,7 @@ def _problem(entry: Entry, slide: SlideIndex, settings: LabelSettings) -> str | 
             return None
         if not any(slide.canvas.origin):
             return f"the labels are for {stated[0]} × {stated[1]} px, but the image has {width} × {height}"
-    return misalignment(slide, slide.known) if settings.check_alignment else None
+    return misalignment(slide, slide.known) if settings.check_alignment and entry.decided is None else None
 
 
 def _stored(path: Path, model_mpp: float) -> list[SlideIndex]:
@@ -132,6 +137,8 @@ def _entries(data: Path, say: Say) -> Iterator[Entry]:
             yield from _from_row(row, say)
     elif data.suffix.lower() == ".json":
         yield from (Entry(str(image.file.absolute()), data, image) for image in coco.read_dataset(data))
+    elif data.suffix.lower() == ".jsonl":
+        yield from (Entry(source, data, mpp=mpp, decided=shapes) for source, mpp, shapes in decided_slides(data, say))
     elif is_annotation_file(data):
         raise UsageError(f"{data} holds labels only; give the folder in which it lies beside its slide")
     else:
@@ -151,13 +158,17 @@ def _from_row(row: Row, say: Say) -> Iterator[Entry]:
             )
         choices[column] = allowed[name_key(row.text(column))]
     source = row.path("slide")
-    if Path(source).is_dir() or source.lower().endswith(".json"):  # a row may stand for a whole data set
+    if Path(source).is_dir() or source.lower().endswith((".json", ".jsonl")):  # a row may stand for a whole data set
         entries = list(_entries(Path(source), say))
     else:
         entries = [Entry(source, Path(row.path("labels")) if row.text("labels") else None)]
     for entry in entries:
         yield replace(
-            entry, mpp=row.number("mpp"), patient=row.text("patient"), status=choices["status"], split=choices["split"]
+            entry,
+            mpp=row.number("mpp") or entry.mpp,
+            patient=row.text("patient"),
+            status=choices["status"],
+            split=choices["split"],
         )
 
 

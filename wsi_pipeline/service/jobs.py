@@ -1,0 +1,158 @@
+"""The queue of jobs. It is kept on disk, and one thread runs its jobs in turn on the shared workers."""
+
+import logging
+import secrets
+import threading
+from collections import Counter
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field, ValidationError
+
+from wsi_pipeline.core.errors import FileError, PipelineError
+from wsi_pipeline.core.files import atomic_write
+from wsi_pipeline.pipeline.cluster import Cluster
+from wsi_pipeline.pipeline.inputs import SlideInput
+from wsi_pipeline.pipeline.run import run
+from wsi_pipeline.service.library import Library, NotFoundError
+
+MAX_OPEN_JOBS, MAX_PATHS, KEPT_JOBS = 100, 1000, 200
+State = Literal["queued", "running", "complete", "failed", "cancelled"]
+_logger = logging.getLogger(__name__)
+
+
+class QueueFullError(PipelineError):
+    pass
+
+
+class Order(BaseModel, extra="forbid", allow_inf_nan=False):
+    paths: list[str] = Field(min_length=1, max_length=MAX_PATHS, description="Slides or folders, below --slides.")
+    mpp: float | None = Field(None, gt=0, description="µm per pixel, in place of what the files state.")
+
+
+class Job(Order):
+    id: str = Field(default_factory=lambda: secrets.token_hex(8))
+    submitted: datetime = Field(default_factory=lambda: datetime.now(UTC))
+    state: State = "queued"
+    progress: float = 0
+    slides: dict[str, int] = Field(default_factory=dict, description="How many ended in each status.")
+    error: str | None = None
+
+    @property
+    def is_open(self) -> bool:
+        return self.state in ("queued", "running")
+
+
+class _Stored(BaseModel):
+    version: Literal[1] = 1
+    jobs: list[Job] = Field(default_factory=list)
+    watched: dict[str, str] = Field(default_factory=dict)
+    """The revision of each slide that the watcher has taken up."""
+
+
+class JobQueue:
+    def __init__(self, library: Library, cluster: Cluster) -> None:
+        self._library, self._cluster, self._path = library, cluster, library.results / ".jobs.json"
+        try:
+            self._stored = _Stored.model_validate_json(self._path.read_bytes()) if self._path.exists() else _Stored()
+        except ValidationError as error:
+            raise FileError(self._path, "this list of jobs is damaged or too new; delete it to start afresh") from error
+        self._changed, self._stop, self._closing = threading.Condition(), threading.Event(), False
+        self._thread = threading.Thread(target=self._work, name="jobs", daemon=True)
+
+    @property
+    def jobs(self) -> list[Job]:
+        return list(self._stored.jobs)
+
+    @property
+    def watched(self) -> dict[str, str]:
+        return self._stored.watched
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def close(self) -> None:
+        """A running job stays open, and resumes at the next start."""
+        with self._changed:
+            self._closing = True
+            self._stop.set()
+            self._changed.notify()
+        self._thread.join()
+
+    def submit(self, order: Order, watched: dict[str, str] | None = None) -> Job:
+        self._inputs(order)
+        job = Job(**order.model_dump())
+        with self._changed:
+            if sum(each.is_open for each in self.jobs) >= MAX_OPEN_JOBS:
+                raise QueueFullError(f"{MAX_OPEN_JOBS} jobs are waiting, which is the limit")
+            forgotten = {each.id for each in [each for each in self.jobs if not each.is_open][:-KEPT_JOBS]}
+            kept = [each for each in self.jobs if each.id not in forgotten]
+            self._save(_Stored(jobs=[*kept, job], watched=self.watched | (watched or {})))
+            self._changed.notify()
+        return job
+
+    def job(self, identifier: str) -> Job:
+        for job in self.jobs:
+            if job.id == identifier:
+                return job
+        raise NotFoundError("no such job")
+
+    def cancel(self, identifier: str) -> Job:
+        with self._changed:
+            job = self.job(identifier)
+            if job.state == "running":
+                self._stop.set()
+            if job.is_open:
+                job.state = "cancelled"
+                self._save(self._stored)
+        return job
+
+    def _inputs(self, order: Order) -> list[SlideInput]:
+        if slides := [slide for path in order.paths for slide in self._library.inputs(path)]:
+            return slides
+        raise NotFoundError(f"{order.paths[0]}: no slide there lies wholly under --slides")
+
+    def _work(self) -> None:
+        while job := self._next():
+            try:
+                self._run(job)
+                error = None if job.slides.keys() <= {"complete"} else "not every slide is complete; see the worklist"
+            except (PipelineError, OSError) as failure:
+                error = str(failure)
+            except Exception as failure:  # the queue must outlive a bug in one job
+                _logger.exception("job %s failed", job.id)
+                error = f"{type(failure).__name__}: {failure}"
+            with self._changed:
+                if not self._stop.is_set():
+                    job.state, job.error = "failed" if error else "complete", error
+                try:
+                    self._save(self._stored)
+                except OSError as failure:
+                    _logger.error("the list of jobs could not be saved: %s", failure)
+
+    def _next(self) -> Job | None:
+        with self._changed:
+            self._changed.wait_for(lambda: self._closing or any(job.is_open for job in self.jobs))
+            if self._closing:
+                return None
+            job = next(job for job in self.jobs if job.is_open)
+            job.state = "running"
+            self._stop.clear()
+            return job
+
+    def _run(self, job: Job) -> None:
+        settings: dict[str, Any] = self._cluster.settings.model_dump()
+        results = run(
+            self._inputs(job),  # again, since links may have changed while it waited
+            self._library.results,
+            cluster=self._cluster,
+            stop=self._stop,
+            on_progress=lambda done, total: setattr(job, "progress", round(done / total, 3)),
+            **settings | ({"mpp": job.mpp} if job.mpp else {}),
+        )
+        job.slides = dict(Counter(result.status for result in results))
+
+    def _save(self, stored: _Stored) -> None:
+        with atomic_write(self._path) as file:
+            file.write(stored.model_dump_json().encode())
+        self._stored = stored

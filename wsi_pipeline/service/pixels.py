@@ -1,0 +1,71 @@
+"""JPEG pictures for the viewer. They come from the scanned plane alone, never from a label or macro image."""
+
+import numpy as np
+
+from wsi_pipeline.core.errors import PipelineError
+from wsi_pipeline.pipeline.cluster import Cluster
+from wsi_pipeline.results.decisions import Box
+from wsi_pipeline.results.summary import Summary
+from wsi_pipeline.review.pictures import View, cell_view
+from wsi_pipeline.service.library import NotFoundError
+from wsi_pipeline.slides.opening import slide_errors
+from wsi_pipeline.slides.reading import read_region
+from wsi_pipeline.slides.slide import Window
+from wsi_pipeline.tiling.canvas import Canvas
+
+TILE_SIZE = 512
+_EXPLAIN_SECONDS = 120
+
+
+def top_level(canvas: Canvas) -> int:
+    """Deep Zoom's number for full resolution. Each level below has half the width, down to one pixel at 0."""
+    return (max(canvas.size) - 1).bit_length()
+
+
+def tile(canvas: Canvas, level: int, column: int, row: int) -> bytes:
+    if not 0 <= level <= top_level(canvas):
+        raise NotFoundError("no such level")
+    zoom, x, y = 1 << top_level(canvas) - level, column * TILE_SIZE, row * TILE_SIZE
+    plane = Window(0, 0, *(-(-side // zoom) for side in canvas.size))
+    window = Window(x, y, x + TILE_SIZE, y + TILE_SIZE).overlap(plane)
+    if window.is_empty:
+        raise NotFoundError("no such tile")
+    with slide_errors(canvas.source):
+        pixels = read_region(canvas.open(), window, (zoom, zoom), canvas.glass).pixels
+    return View(pixels, (x * zoom, y * zoom, window.x1 * zoom, window.y1 * zoom)).jpeg()
+
+
+def require_on_slide(canvas: Canvas, box: Box) -> None:
+    width, height = canvas.size
+    meets = box[0] < width and box[1] < height and min(box[2:]) > 0
+    if not meets or max(box[2] - box[0], box[3] - box[1]) > 2 * max(width, height):
+        raise NotFoundError(f"this box does not lie on the slide, which has {width} × {height} px")
+
+
+def cell(canvas: Canvas, box: Box) -> bytes:
+    require_on_slide(canvas, box)
+    return cell_view(canvas, np.array(box)).jpeg()
+
+
+def grad_cam(cluster: Cluster, summary: Summary, canvas: Canvas, box: Box) -> bytes:
+    """Made by a worker, ahead of its waiting chunks, so that the service itself never loads torch."""
+    require_on_slide(canvas, box)
+    future = cluster.client.submit(_explained, summary, canvas, box, priority=1, pure=False)
+    try:
+        outcome: bytes | PipelineError = future.result(_EXPLAIN_SECONDS)
+    except TimeoutError:
+        raise PipelineError(f"no worker was free within {_EXPLAIN_SECONDS} s") from None
+    finally:
+        future.release()
+    if isinstance(outcome, PipelineError):
+        raise outcome
+    return outcome
+
+
+def _explained(summary: Summary, canvas: Canvas, box: Box) -> bytes | PipelineError:
+    from wsi_pipeline.pipeline.explain import explain_cell
+
+    try:
+        return explain_cell(summary, canvas, np.array(box, np.float32))[0].jpeg()
+    except PipelineError as error:
+        return error  # raised, it would put the slide's path in Dask's log

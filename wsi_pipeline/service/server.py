@@ -1,0 +1,83 @@
+"""The HTTP application, and the socket that it listens on."""
+
+import logging
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import quote
+
+import uvicorn
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from fastapi.staticfiles import StaticFiles
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from pydantic import ValidationError
+from starlette.types import ASGIApp
+
+from wsi_pipeline import __version__
+from wsi_pipeline.core.errors import PipelineError, UsageError
+from wsi_pipeline.results.decisions import ConflictError
+from wsi_pipeline.service.decision_routes import decision_routes
+from wsi_pipeline.service.guard import LOOPBACK, Guard
+from wsi_pipeline.service.job_routes import job_routes
+from wsi_pipeline.service.jobs import QueueFullError
+from wsi_pipeline.service.library import NotFoundError
+from wsi_pipeline.service.metrics import Timing, site_registry
+from wsi_pipeline.service.site import Site
+from wsi_pipeline.service.slide_routes import slide_routes
+
+_STATUSES = {NotFoundError: 404, ConflictError: 409, QueueFullError: 429}
+
+
+def make_app(site: Site, token: str, loopback_only: bool = True) -> ASGIApp:
+    # FastAPI's own documentation pages load from a CDN, so static/docs/ shows the schema in their place.
+    app = FastAPI(title="wsi-pipeline", version=__version__, docs_url=None, redoc_url=None)
+    registry = site_registry(site)
+
+    @app.get("/health", tags=["Monitoring"])
+    async def health() -> dict[str, str]:
+        """The one address that needs no token."""
+        return {"status": "ok"}
+
+    @app.get("/metrics", tags=["Monitoring"], response_class=Response)
+    def metrics() -> Response:
+        """For Prometheus."""
+        return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
+
+    for router in (job_routes(site.queue), slide_routes(site), decision_routes(site)):
+        app.include_router(router)
+    for kind in (PipelineError, OSError, ValidationError, RequestValidationError):
+        app.add_exception_handler(kind, _explain)
+    app.mount("/", StaticFiles(directory=Path(__file__).with_name("static"), html=True), "pages")
+    return Timing(Guard(app, token, loopback_only), registry)
+
+
+def serve(site: Site, host: str, port: int, token: str, announce: Callable[[str], None]) -> None:
+    """Until Ctrl-C. `announce` is given the link once the port is held."""
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        raise UsageError(f"cannot listen on {host}:{port} ({error.strerror}); choose another --port") from error
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or small answers wait 40 ms for an ACK
+    config = uvicorn.Config(
+        make_app(site, token, host in LOOPBACK),
+        lifespan="off",
+        ws="none",
+        access_log=False,  # it would hold the token
+        log_level=logging.WARNING,
+        timeout_graceful_shutdown=5,
+    )
+    name = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(host, f"[{host}]" if ":" in host else host)
+    with listener, suppress(KeyboardInterrupt):
+        announce(f"http://{name}:{listener.getsockname()[1]}/?token={quote(token, safe='')}")
+        uvicorn.Server(config).run([listener])
+
+
+async def _explain(_: Request, error: Exception) -> Response:
+    if isinstance(error, ValidationError | RequestValidationError):
+        problem = error.errors()[0]
+        return JSONResponse({"detail": f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}".lstrip(": ")}, 422)
+    status = 500 if isinstance(error, OSError) else _STATUSES.get(type(error), 422)
+    return JSONResponse({"detail": str(error).encode(errors="replace").decode()}, status)
