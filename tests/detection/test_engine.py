@@ -1,0 +1,88 @@
+import cv2
+import numpy as np
+import pytest
+import torch
+
+from tests.drawn import cells, share_found, tiff
+from wsi_pipeline.detection.calibration import calibrated
+from wsi_pipeline.detection.engine import Engine
+from wsi_pipeline.detection.focus import BLURRED_BELOW, measure_focus
+from wsi_pipeline.detection.whole import detect_slide
+from wsi_pipeline.models.card import DEFAULT_MODEL
+from wsi_pipeline.models.hardware import choose_dtype
+from wsi_pipeline.models.weights import load_detector
+from wsi_pipeline.pipeline.demo import draw_cells
+from wsi_pipeline.tiling.index import index_slide
+
+CPU = torch.device("cpu")
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+
+
+def engine(device=CPU, dtype=torch.float32):
+    return Engine(*load_detector(DEFAULT_MODEL), device, dtype)
+
+
+def confident(found):
+    boxes, probabilities = found
+    sure = probabilities.sum(1) > 0.8
+    return boxes[sure], probabilities[sure]
+
+
+@pytest.mark.parametrize(
+    ("device", "dtype"),
+    [
+        ("cpu", choose_dtype(CPU, "auto")),
+        *(pytest.param("cuda", dtype, marks=needs_gpu) for dtype in (torch.float32, torch.bfloat16, torch.float16)),
+    ],
+)
+def test_each_device_and_precision_finds_the_same_cells_in_float32(device, dtype):
+    tile = cells(1000, 1000)[0]
+    expected, expected_belief = confident(engine().detect([tile])[0])
+    boxes, belief = engine(torch.device(device), dtype).detect([tile, tile[:, ::-1]])[0]
+    nearest = np.abs(expected[:, None] - boxes).max(2).argmin(1)
+    assert boxes.dtype == np.float32 and len(expected) > 30
+    assert np.median(np.abs(boxes[nearest] - expected)) < 0.1  # bfloat16 boxes would be off by up to 2
+    assert share_found(expected, boxes, 2) == 1
+    assert np.abs(belief[nearest] - expected_belief).mean() < 0.01
+
+
+def test_a_crowded_tile_keeps_all_its_cells():
+    tile, truth, _ = draw_cells(3000, 3000, spacing=80)
+    [(boxes, _)] = engine().detect([tile])
+    assert len(truth) > 700 and share_found(truth, boxes) > 0.95
+
+
+def test_running_out_of_memory_shrinks_the_batch():
+    tight, tiles = engine(), [cells(256, 256, seed)[0] for seed in range(5)]
+    expected, network = tight.detect(tiles), tight.network
+
+    def short_of_memory(batch):
+        if len(batch) > 2:
+            raise torch.OutOfMemoryError
+        return network(batch)
+
+    tight.network = short_of_memory
+    for (boxes, _), (same, _) in zip(tight.detect(tiles), expected, strict=True):
+        assert boxes == pytest.approx(same, abs=0.01)
+    assert tight.batch_pixels <= 2 * 256 * 256
+
+
+@pytest.mark.parametrize(("tile_size", "mpp"), [(1000, 0.5), (288, 0.5), (416, 0.33)])
+def test_one_box_per_cell_at_any_tile_size_and_scale(tmp_path, tile_size, mpp):
+    pixels, truth, _ = cells(1100, 1100)
+    source = tiff(tmp_path / "a.tif", cv2.resize(pixels, None, fx=0.5 / mpp, fy=0.5 / mpp), mpp)
+    found, _ = detect_slide(engine(), index_slide(source, model_mpp=0.5, tile_size=tile_size, overlap=96))
+    boxes = found.boxes[found.is_cell] * mpp / 0.5
+    on_each = (np.abs(truth[:, None] - boxes).max(2) < 8).sum(1)
+    assert (on_each == 1).mean() > 0.93 and on_each.max() == 1
+
+
+def test_calibration_moves_the_score_and_keeps_the_rest_in_proportion():
+    scaled = calibrated(np.float32([[0.25, 0.3, 0.2]]), np.array([False, True, True]), (1, np.log(3)))
+    assert scaled == pytest.approx(np.array([[0.125, 0.45, 0.3]]))
+
+
+@pytest.mark.parametrize("contrast", [1, 0.5])
+def test_blur_is_told_from_pale_stain(contrast):
+    tile = (243 - (243 - cells()[0].astype(float)) * contrast).astype(np.uint8)
+    assert measure_focus(cv2.GaussianBlur(tile, (0, 0), 4))[0] < BLURRED_BELOW < measure_focus(tile)[0]

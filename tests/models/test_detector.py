@@ -1,0 +1,84 @@
+import pickle
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+from wsi_pipeline.core.errors import ModelError
+from wsi_pipeline.models.accelerate import accelerate
+from wsi_pipeline.models.architecture import PRESETS, Stage
+from wsi_pipeline.models.card import DEFAULT_MODEL, DetectorCard
+from wsi_pipeline.models.detector import Detector
+from wsi_pipeline.models.encoder import FeedForward
+from wsi_pipeline.models.heads import decode_boxes, encode_boxes
+from wsi_pipeline.models.weights import load_detector
+
+
+def build(preset, **changes):
+    torch.manual_seed(0)
+    return Detector(PRESETS[preset].model_copy(update={"anchors": ((48, 48), (400, 300))} | changes), 2).eval()
+
+
+def noise(*shape):
+    return torch.randint(0, 256, (*shape, 3), dtype=torch.uint8)
+
+
+def test_the_paper_preset_has_the_papers_size():
+    detector = build("paper")
+    assert sum(parameter.numel() for parameter in detector.parameters()) == pytest.approx(48.3e6, rel=0.02)
+    assert (detector.strides, detector.backbone.widths) == ([4, 8, 16, 32], [64, 128, 320, 512])
+
+
+@pytest.mark.parametrize(
+    ("preset", "changes"),
+    [("compact", {}), ("compact", {"stem": "mobilenetv3_large_100"}), ("paper", {}), ("resnet", {"stem": "resnet18"})],
+)
+@torch.no_grad()
+def test_the_fast_network_computes_what_the_plain_one_does(preset, changes):
+    detector, images = build(preset, **changes), noise(2, 96, 160)
+    detector.train().pyramid(images)  # gives the batch norms something to fold
+    expected = detector.eval().pyramid(images)
+    for stride, maps in accelerate(detector, torch.device("cpu"), torch.float32).pyramid(images).items():
+        torch.testing.assert_close(maps, expected[stride], atol=1e-3, rtol=1e-3)
+
+
+@torch.no_grad()
+def test_a_score_does_not_depend_on_the_far_side_of_the_tile():
+    detector, images = load_detector(DEFAULT_MODEL)[0], noise(1, 256, 1024)
+    changed = images.clone()
+    changed[:, :, 768:] = 243
+    torch.testing.assert_close(detector.pyramid(images)[8][..., :16], detector.pyramid(changed)[8][..., :16])
+
+
+@pytest.mark.parametrize("improved", [True, False])
+def test_only_the_improved_feed_forward_sees_neighbours(improved):
+    tokens = torch.randn(1, 7, 7, 8, requires_grad=True)
+    FeedForward(Stage(stride=1, width=8, depth=1, heads=1, pool=1), improved, 0)(tokens)[0, 3, 3].sum().backward()
+    assert tokens.grad.abs().sum(3).count_nonzero() == (25 if improved else 1)
+
+
+def test_decoding_undoes_encoding():
+    torch.manual_seed(0)
+    corners = torch.rand(2, 50, 2) * 900
+    boxes, reference = torch.cat([corners, corners + 20 + torch.rand(2, 50, 2) * 200], 2)
+    torch.testing.assert_close(decode_boxes(encode_boxes(boxes, reference), reference), boxes, atol=1e-3, rtol=0)
+
+
+def test_bare_glass_gives_nothing():
+    _, boxes, probabilities = load_detector(DEFAULT_MODEL)[0](torch.full((2, 64, 64, 3), 243, dtype=torch.uint8))
+    assert (boxes.shape, probabilities.shape) == ((0, 4), (0, 6))
+
+
+def test_files_that_are_no_model_are_refused(tmp_path):
+    path, weights, metadata = tmp_path / "m.safetensors", load_file(DEFAULT_MODEL), DetectorCard.read(DEFAULT_MODEL).to_metadata()
+    cases = {
+        "not a whole": lambda: path.write_bytes(pickle.dumps({"a": 1})),
+        "written by wsi-pipeline": lambda: path.write_bytes(DEFAULT_MODEL.read_bytes()[:-99]),
+        "do not fit": lambda: save_file({k: v for k, v in weights.items() if "neck" not in k}, path, metadata),
+        "newer": lambda: save_file(weights, path, {k: v.replace('"version": 1', '"version": 99') for k, v in metadata.items()}),
+        "damaged": lambda: save_file(weights, path, {k: v.replace('"stem": "', '"stem": "hf-hub:a/') for k, v in metadata.items()}),
+    }
+    for cause, write in cases.items():
+        write()
+        with pytest.raises(ModelError, match=cause):
+            load_detector(path)

@@ -1,0 +1,168 @@
+import errno
+import json
+import logging
+import os
+import subprocess
+import sys
+import time
+from contextlib import ExitStack
+
+import psutil
+import pytest
+from distributed import Client, Security
+
+from tests.drawn import cell_slide, share_found, sparse_slide, written_boxes
+from wsi_pipeline import run
+from wsi_pipeline.core.errors import PipelineError, UsageError
+from wsi_pipeline.pipeline import cluster as clusters
+from wsi_pipeline.pipeline import residents
+from wsi_pipeline.pipeline.inputs import find_slides
+from wsi_pipeline.pipeline.job import make_job, with_model_defaults
+from wsi_pipeline.pipeline.settings import RunSettings
+
+CRASHING_READER = """
+import os, sys
+if "wsi_pipeline.pipeline.worker" in sys.orig_argv:
+    from wsi_pipeline.slides.tiff import TiledSlide
+    paint = TiledSlide.paint
+    def crash_at_one_tile(self, level, window, out):
+        if "bad" in os.path.basename(self.source) and level == 0 and window.x0 <= 4000 < window.x1 and window.y0 < 99:
+            os.abort()
+        return paint(self, level, window, out)
+    TiledSlide.paint = crash_at_one_tile
+"""
+
+
+def test_a_reader_that_kills_its_process_loses_only_its_chunk(tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text(CRASHING_READER)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr("wsi_pipeline.pipeline.dispatch.CRASHES_ALLOWED", 2)
+    truth = sparse_slide(tmp_path / "bad.tif")
+    cell_slide(tmp_path / "good.tif")
+    bad, good = run([tmp_path / "bad.tif", tmp_path / "good.tif"], tmp_path / "results", min_score=0.2)
+    assert (bad.status, good.status) == ("incomplete", "complete") and "crashed the worker" in bad.summary.error
+    lost = written_boxes(bad.folder, "annotation")
+    assert lost[:, 0].min() > 3500 and lost[:, 3].max() < 1000
+    assert share_found(truth[(truth[:, 0] < 3000) | (truth[:, 1] > 3000)], written_boxes(bad.folder)) > 0.8
+
+
+def test_the_local_cluster_is_private(cluster):
+    cluster.client.wait_for_workers(1)
+    ours = [psutil.Process(), *map(psutil.Process, cluster.client.run(os.getpid).values())]
+    listening = [c.laddr.ip for process in ours for c in process.net_connections() if c.status == "LISTEN"]
+    assert set(listening) == {"127.0.0.1"}
+    address = cluster.client.scheduler.address
+    assert address.startswith("tls://127.0.0.1")
+    with pytest.raises((OSError, RuntimeError)):
+        Client(address, security=Security.temporary(), timeout=1, set_as_default=False)
+
+
+def test_a_real_scheduler_with_tls_loses_a_worker_and_gains_another(tmp_path, cluster):
+    secret = Security.temporary()
+    (certificate := tmp_path / "cert.pem").write_text(secret.tls_ca_file)
+    (key := tmp_path / "key.pem").write_text(secret.tls_client_key)
+    common = ["--tls-ca-file", certificate, "--tls-cert", certificate, "--tls-key", key, "--protocol", "tls"]
+    common += ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0", "--scheduler-file", tmp_path / "s.json"]
+    sparse_slide(tmp_path / "a.tif")
+    with ExitStack() as stack:
+
+        def start(*arguments):
+            process = subprocess.Popen([sys.executable, "-m", "dask", *arguments, *common], stderr=subprocess.DEVNULL, cwd=tmp_path)
+            stack.enter_context(process)
+            stack.callback(process.kill)
+            return process
+
+        start("scheduler", "--port", "0")
+        workers = [start("worker", "--no-nanny", "--nthreads", "1")]
+        for _ in range(600):
+            if (tmp_path / "s.json").exists() and (text := (tmp_path / "s.json").read_text()).endswith("}"):
+                break
+            time.sleep(0.1)
+
+        def swap_workers(done, _):
+            if done > 0 and len(workers) == 1:
+                workers[0].kill()
+                workers.append(start("worker", "--no-nanny", "--nthreads", "1"))
+
+        options = {"tls_ca_file": certificate, "tls_cert": certificate, "tls_key": key, "on_progress": swap_workers}
+        [result] = run(tmp_path / "a.tif", tmp_path / "results", scheduler=json.loads(text)["address"], **options)
+    [local] = run(tmp_path / "a.tif", tmp_path / "local", cluster=cluster)
+    assert len(workers) == 2 and result.status == "complete"
+    assert (result.folder / "detections.geojson").read_bytes() == (local.folder / "detections.geojson").read_bytes()
+
+
+def test_a_worker_says_what_it_cannot_see(tmp_path):
+    cell_slide(tmp_path / "a.tif", 300, 300)
+    job = make_job(find_slides([tmp_path / "a.tif"])[0], tmp_path / "results/a", with_model_defaults(RunSettings(scheduler="x")))
+    with pytest.raises(UsageError, match="cannot see the results folder"):
+        residents.require_sight(job, True)
+    job.store.path.mkdir(parents=True)
+    (tmp_path / "a.tif").unlink()
+    with pytest.raises(UsageError, match="cannot see the slide"):
+        residents.require_sight(job, True)
+
+
+def test_a_full_disk_stops_the_run_and_keeps_the_work(tmp_path, cluster):
+    def fill(full):
+        def no_room(_):
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+        os.real_fsync = getattr(os, "real_fsync", os.fsync)
+        os.fsync = no_room if full else os.real_fsync
+
+    cell_slide(slide := tmp_path / "a.tif", 400, 400)
+    cluster.client.wait_for_workers(1)
+    cluster.client.run(fill, True)
+    try:
+        with pytest.raises(PipelineError, match=r"No space left.*resume"):
+            run(slide, tmp_path / "results", cluster=cluster)
+    finally:
+        cluster.client.run(fill, False)
+    assert not (tmp_path / "results/a/detections.geojson").exists()
+    assert run(slide, tmp_path / "results", cluster=cluster)[0].status == "complete"
+
+
+@pytest.mark.parametrize(
+    ("cores", "gpus", "workers", "layout"),
+    [
+        (2, "", None, [(2, None)]),
+        (7, "", None, [(3, None), (4, None)]),
+        (2, "", 3, [(1, None)] * 3),
+        (12, "2,5", None, [(6, "2"), (6, "5")]),
+    ],
+)
+def test_workers_follow_the_hardware(monkeypatch, cores, gpus, workers, layout):
+    monkeypatch.setattr(clusters, "usable_cores", lambda: cores)
+    monkeypatch.setattr("distributed.system.MEMORY_LIMIT", 16 << 30)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", gpus)
+    assert clusters.worker_layout(RunSettings(workers=workers)) == layout
+
+
+def test_a_slide_on_s3_is_read_by_ranges(tmp_path, monkeypatch):
+    import s3fs
+    from moto.server import ThreadedMotoServer
+
+    from wsi_pipeline.slides.opening import open_slide
+    from wsi_pipeline.slides.reading import read_region
+    from wsi_pipeline.slides.slide import Window
+
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    settings = {"ENDPOINT_URL": "http://{}:{}".format(*server.get_host_and_port()), "EC2_METADATA_DISABLED": "true"}
+    for name, value in (settings | {"ACCESS_KEY_ID": "test", "SECRET_ACCESS_KEY": "test", "DEFAULT_REGION": "us-east-1"}).items():
+        monkeypatch.setenv(f"AWS_{name}", value)
+    try:
+        truth = sparse_slide(tmp_path / "a.tif")
+        bucket = s3fs.S3FileSystem()
+        bucket.mkdir("slides")
+        bucket.put(str(tmp_path / "a.tif"), "slides/day 1/a.tif")
+        [result] = run("s3://slides", tmp_path / "results", min_score=0.2)
+        assert result.folder == tmp_path / "results/day 1/a" and share_found(truth, written_boxes(result.folder)) > 0.8
+
+        fetched, fetch = [], s3fs.S3File._fetch_range
+        monkeypatch.setattr(s3fs.S3File, "_fetch_range", lambda file, start, end: fetched.append(end - start) or fetch(file, start, end))
+        read_region(open_slide(result.summary.source), Window(100, 100, 400, 400), (1, 1))
+        assert 0 < sum(fetched) < (tmp_path / "a.tif").stat().st_size / 4
+    finally:
+        server.stop()

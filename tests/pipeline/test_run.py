@@ -1,0 +1,197 @@
+import csv
+import json
+import shutil
+import subprocess
+import sys
+import threading
+import uuid
+from pathlib import Path
+
+import numpy as np
+import pytest
+from defusedxml import ElementTree
+from PIL import Image
+
+from tests.drawn import cell_slide, cells, damage_tile, leica, qupath, share_found, sparse_slide, tiff, written_boxes
+from wsi_pipeline import run
+from wsi_pipeline.annotations.formats import read_annotations
+from wsi_pipeline.core.errors import UsageError
+from wsi_pipeline.pipeline.cluster import Cluster
+from wsi_pipeline.pipeline.settings import RunSettings
+from wsi_pipeline.results.store import Store
+
+
+@pytest.fixture
+def screen(tmp_path, cluster):
+    return lambda *inputs, **options: run(inputs, tmp_path / "results", **{"cluster": cluster, "min_score": 0.2} | options)
+
+
+@pytest.fixture
+def no_workers():
+    """A cluster that fails the test if it is ever started."""
+    return Cluster(RunSettings(scheduler="no such protocol://"))
+
+
+def worklist(tmp_path):
+    with (tmp_path / "results/worklist.csv").open(encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def test_a_slide_of_several_chunks(tmp_path, screen):
+    truth = sparse_slide(tmp_path / "a.tif")
+    [result] = screen(tmp_path / "a.tif")
+    assert (result.status, result.folder) == ("complete", tmp_path / "results/a")
+    assert share_found(truth, written_boxes(result.folder)) > 0.8
+    files = sorted(path.name for path in result.folder.rglob("*") if path.is_file() and path.name != "lock")
+    assert files == ["cells.npz", "detections.geojson", "report.html", "summary.json"]
+    summary = json.loads((result.folder / "summary.json").read_text())
+    assert (summary["status"], summary["source"], "error" in summary) == ("complete", str(tmp_path / "a.tif"), False)
+    features = json.loads((result.folder / "detections.geojson").read_text())["features"]
+    assert len({uuid.UUID(feature["id"]) for feature in features}) == summary["assessment"]["findings"]
+    assert {feature["properties"]["classification"]["name"] for feature in features} <= {"ASC-US", "LSIL", "ASC-H", "HSIL", "SCC"}
+
+
+def test_boxes_sit_on_their_cells_in_both_viewers(tmp_path, screen):
+    pixels, boxes, abnormal = cells()
+    [result] = screen(leica(tmp_path / "a.scn", pixels, 1000, 600), formats=["asap", "csv", "coco", "tianchi"])
+    in_qupath = written_boxes(result.folder)
+    assert share_found(boxes[abnormal], in_qupath) > 0.8
+    first = ElementTree.parse(result.folder / "detections.xml").find(".//Coordinate")
+    assert [float(first.get(axis)) for axis in "XY"] == pytest.approx(in_qupath[0, :2] + (1000, 600), abs=0.02)
+    for name in ("detections.xml", "detections.csv", "detections.coco.json", "detections.tianchi.json"):
+        on_plane = np.array([shape.geometry.bounds for shape in read_annotations(result.folder / name)])
+        assert on_plane == pytest.approx(in_qupath + (1000, 600) * 2, abs=0.02)
+    assert written_boxes(screen(tmp_path / "a.scn", crop=False)[0].folder) == pytest.approx(on_plane, abs=0.02)
+
+
+def test_a_folder_as_it_really_is(tmp_path, screen):
+    slides = tmp_path / "slides"
+    (slides / "宫颈 é").mkdir(parents=True)
+    for seed, name in enumerate(["=1.tif", "x.tif", "X.TIFF", "宫颈 é/a.b 1.SVS"]):
+        cell_slide(slides / name, 400, 400, seed)
+    tiff(slides / "m-no scale.tif", cells()[0], None)
+    tiff(slides / "blank.tif", np.full((600, 600, 3), 238, np.uint8))
+    for stray in ("Thumbs.db", "._x.svs", "x.xml", "notes.txt", "empty.svs"):
+        (slides / stray).touch()
+    screen(slides)
+    rows = {row["slide"]: row for row in worklist(tmp_path)}
+    assert {name: row["status"] for name, row in rows.items()} == {
+        **dict.fromkeys(["'=1", "X", "x-2", "宫颈 é/a.b 1", "blank"], "complete"),
+        **dict.fromkeys(["m-no scale", "empty"], "failed"),
+    }
+    assert "--mpp" in rows["m-no scale"]["error"] and "too few cells" in rows["blank"]["flags"]
+    ranked = [float(row["suspicion"] or -1) for row in rows.values()]
+    assert ranked == sorted(ranked, reverse=True)
+    assert not (tmp_path / "results/empty/detections.geojson").exists()
+
+
+def test_a_table_gives_each_slide_its_scale_and_region(tmp_path, screen):
+    pixels, boxes, abnormal = cells()
+    Image.fromarray(pixels).save(tmp_path / "a.png")
+    qupath(tmp_path / "left.geojson", [(None, [0, 0, 450, 700])])
+    (tmp_path / "list.csv").write_text("Path;MPP;ROI\r\na.png;0,5;left.geojson\r\ngone.svs;;\r\n")
+    inside, gone = screen(tmp_path / "list.csv")
+    found = written_boxes(inside.folder)
+    assert (found[:, 0] + found[:, 2]).max() / 2 <= 450 and share_found(boxes[abnormal & (boxes[:, 2] < 450)], found) > 0.7
+    assert gone.status == "failed" and "no such file" in gone.summary.error
+
+
+def test_a_folder_is_never_given_to_another_slide(tmp_path, screen):
+    for day in (1, 2):
+        (tmp_path / f"day{day}").mkdir()
+        cell_slide(tmp_path / f"day{day}/1.tif", 400, 400, day)
+    assert [screen(tmp_path / f"day{day}/1.tif")[0].folder.name for day in (1, 2, 1, 2)] == ["1", "1-2", "1", "1-2"]
+    (tmp_path / "day1").rename(tmp_path / "archive")
+    [moved] = screen(tmp_path / "archive/1.tif")
+    assert (moved.folder.name, moved.summary.source) == ("1", str(tmp_path / "archive/1.tif"))
+
+
+def test_what_is_redone_and_what_is_not(tmp_path, screen, no_workers):
+    cell_slide(slide := tmp_path / "a.tif")
+    [first] = screen(slide)
+    assert screen(slide, cluster=no_workers)[0].skipped
+    [lower] = screen(slide, cluster=no_workers, min_score=0.01, formats=["asap"])
+    assert lower.summary.assessment.findings > first.summary.assessment.findings and (lower.folder / "detections.xml").exists()
+    [every] = screen(slide, cluster=no_workers, normal_cells=True)
+    assert share_found(cells()[1], written_boxes(every.folder)) > 0.9
+    with pytest.raises(UsageError, match="scheduler"):
+        screen(slide, cluster=no_workers, tile_size=416)
+    truth = cell_slide(slide, seed=5)
+    assert share_found(truth, written_boxes(screen(slide)[0].folder)) > 0.8
+
+
+def test_a_failed_rerun_leaves_nothing_that_looks_current_and_loses_no_edit(tmp_path, screen):
+    cell_slide(slide := tmp_path / "a.tif", 400, 400)
+    [result] = screen(slide, formats=["asap"])
+    (result.folder / "detections.xml").write_text("my corrections")
+    assert screen(slide)[0].skipped and (result.folder / "detections.xml").read_text() == "my corrections"
+    slide.write_bytes(b"")
+    assert screen(slide)[0].status == "failed"
+    assert sorted(path.name for path in result.folder.glob("[!.]*")) == ["detections.edited-1.xml", "summary.json"]
+    assert (result.folder / "detections.edited-1.xml").read_text() == "my corrections"
+
+
+def test_a_damaged_tile_is_outlined_and_the_rest_is_kept(tmp_path, screen):
+    truth = sparse_slide(slide := tmp_path / "a.tif")
+    lost = damage_tile(slide, 300, 300)
+    [result] = screen(slide)
+    assert result.status == "incomplete" and "could not be read" in result.summary.error
+    assert written_boxes(result.folder, "annotation").tolist() == [lost]
+    assert share_found(truth[truth[:, 2:].max(1) > 600], written_boxes(result.folder)) > 0.8
+    assert "Incomplete" in (result.folder / "report.html").read_text("utf-8")
+    assert not screen(slide)[0].skipped
+
+
+def test_a_stopped_run_resumes_to_the_same_boxes(tmp_path, screen, cluster):
+    sparse_slide(slide := tmp_path / "a.tif")
+    stop = threading.Event()
+    assert screen(slide, stop=stop, on_progress=lambda done, _: done > 0.3 and stop.set()) == []
+    assert worklist(tmp_path)[0]["status"] == "incomplete"
+    chunks = sorted(Store(tmp_path / "results/a").path.glob("*/*.npz"))
+    assert len(chunks) >= 2
+    chunks[0].write_bytes(b"torn")
+    [resumed], [unbroken] = screen(slide), run(slide, tmp_path / "other", cluster=cluster, min_score=0.2)
+    assert (resumed.folder / "detections.geojson").read_bytes() == (unbroken.folder / "detections.geojson").read_bytes()
+
+
+def test_runs_that_share_a_folder_do_each_slide_once(tmp_path, screen):
+    (tmp_path / "slides").mkdir()
+    for seed in range(6):
+        cell_slide(tmp_path / f"slides/{seed}.tif", 300, 300, seed)
+    results = []
+    runs = [threading.Thread(target=lambda: results.extend(screen(tmp_path / "slides"))) for _ in range(2)]
+    for action in ("start", "join"):
+        for each in runs:
+            getattr(each, action)()
+    assert sorted(result.skipped for result in results) == [False] * 6 + [True] * 6
+    assert [row["status"] for row in worklist(tmp_path)] == ["complete"] * 6
+
+
+def test_a_plain_script_needs_no_main_guard_and_no_torch(tmp_path):
+    cell_slide(tmp_path / "a.tif", 400, 400)
+    script = "import sys, wsi_pipeline\nprint(wsi_pipeline.run('a.tif')[0].status, 'torch' in sys.modules)"
+    (tmp_path / "script.py").write_text(script)
+    done = subprocess.run([sys.executable, "script.py"], cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert (done.stdout, done.stderr) == ("complete False\n", "")
+
+
+def test_no_patient_detail_reaches_an_output(tmp_path, screen):
+    tiff(tmp_path / "<b>x.svs", cells()[0], description="Aperio Image Library\n900x700|MPP = 0.5|Patient = Confidential")
+    [result] = screen(tmp_path / "<b>x.svs")
+    assert not any(b"Confidential" in path.read_bytes() for path in Path(tmp_path / "results").rglob("*") if path.is_file())
+    for page in (result.folder / "report.html", tmp_path / "results/worklist.html"):
+        assert "&lt;b&gt;x" in page.read_text("utf-8") and "<b>x" not in page.read_text("utf-8")
+
+
+def test_a_changed_model_is_run_again(tmp_path, screen):
+    from wsi_pipeline.models.card import DEFAULT_MODEL
+    from wsi_pipeline.models.weights import load_detector, save_model
+
+    cell_slide(slide := tmp_path / "a.tif")
+    model = Path(shutil.copy(DEFAULT_MODEL, tmp_path / "m.safetensors"))
+    assert screen(slide, model=model)[0].summary.assessment.findings
+    detector, card = load_detector(DEFAULT_MODEL)
+    save_model(model, detector.state_dict(), card.model_copy(update={"calibration": (1, -30)}))
+    [silent] = screen(slide, model=model)
+    assert silent.summary.assessment.findings == 0
+    assert "does not make this slide negative" in (silent.folder / "report.html").read_text("utf-8")

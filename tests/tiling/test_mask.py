@@ -1,0 +1,64 @@
+import cv2
+import numpy as np
+import pytest
+
+from tests.drawn import SHARED, needs_shared, tiff
+from wsi_pipeline.core.boxes import centres
+from wsi_pipeline.pipeline.demo import write_pyramid
+from wsi_pipeline.pipeline.labelled import load_data
+from wsi_pipeline.tiling.index import index_slide
+from wsi_pipeline.tiling.labelling import LabelSettings
+
+
+def index(source):
+    return index_slide(str(source), model_mpp=0.5, tile_size=256, overlap=64)
+
+
+def glass(side, level=236):
+    shading = np.linspace(-4, 4, side)[:, None, None]
+    return (level + shading + np.random.default_rng(0).integers(-3, 4, (side, side, 1))).astype(np.uint8).repeat(3, 2)
+
+
+def kept(slide, points):
+    cores = slide.canvas.to_level0(slide.grid.cores(slide.tiles))
+    return ((points[:, None] >= cores[:, :2]) & (points[:, None] < cores[:, 2:])).all(2).any(1)
+
+
+@pytest.mark.parametrize("mpp", [0.25, 0.33, 0.5])
+def test_lone_pale_cells_are_kept_beside_a_pen_stroke(tmp_path, mpp):
+    pixels, spots = glass(4000), np.random.default_rng(1).integers(600, 3900, (8, 2))
+    cv2.line(pixels, (100, 100), (3500, 200), (10, 30, 90), 90)
+    for x, y in spots.tolist():
+        cv2.circle(pixels, (x, y), 20, (int(pixels[y].mean()) - 15,) * 3, -1)
+    write_pyramid(tmp_path / "a.tif", pixels, mpp)
+    slide = index(tmp_path / "a.tif")
+    assert kept(slide, spots).all()
+    assert len(slide.tiles) < 0.45 * len(slide.grid.tiles())
+
+
+def test_a_sparse_deposit_inside_a_printed_ring_is_kept(tmp_path):
+    pixels, spots = glass(4000), np.array([[1500, 2000], [2400, 1700]])
+    cv2.circle(pixels, (2000, 2000), 1800, (0, 0, 0), 150)
+    for x, y in spots.tolist():
+        cv2.circle(pixels, (x, y), 25, (200, 215, 225), -1)
+    write_pyramid(tmp_path / "a.tif", pixels, 0.5)
+    assert kept(index(tmp_path / "a.tif"), np.vstack([spots, [[2000, 2600]]])).tolist() == [True, True, False]
+
+
+def test_the_middle_of_an_even_sheet_is_kept(tmp_path):
+    pixels = glass(3000)
+    pixels[500:2500, 500:2500] = (150, 190, 200)
+    assert kept(index(tiff(tmp_path / "a.tif", pixels)), np.array([[1500, 1500]])).all()
+
+
+@pytest.mark.parametrize("level", [236, 170])
+def test_bare_glass_and_absent_tiles_are_skipped(tmp_path, level):
+    tiles = (None if number % 12 >= 6 else np.full((256, 256, 3), level, np.uint8) for number in range(144))
+    slide = index(tiff(tmp_path / "a.tif", tiles, shape=(3072, 3072, 3), dtype=np.uint8))
+    assert (len(slide.tiles), slide.canvas.glass) == (0, (level,) * 3)
+
+
+@needs_shared
+def test_every_labelled_cell_of_real_fields_is_kept():
+    for field in load_data(SHARED / "cric/val.json", LabelSettings(), model_mpp=0.5, mpp=0.25):
+        assert kept(field.retiled(128, 32), centres(field.known.boxes)).all()

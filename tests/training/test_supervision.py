@@ -1,0 +1,133 @@
+"""What is taught where, and which slides are taught at all."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import shapely
+import torch
+
+from tests.drawn import tiff
+from wsi_pipeline.core.boxes import as_boxes, centres
+from wsi_pipeline.core.classes import CellClass, Role, known_class
+from wsi_pipeline.core.errors import UsageError
+from wsi_pipeline.models.architecture import PRESETS
+from wsi_pipeline.models.card import DEFAULT_MODEL, DetectorCard
+from wsi_pipeline.models.detector import Detector
+from wsi_pipeline.tiling.index import index_slide
+from wsi_pipeline.tiling.labels import Labels
+from wsi_pipeline.training.design import _shape_iou, covering_anchors, design_card
+from wsi_pipeline.training.losses import DetectionLoss, dynamic_iou
+from wsi_pipeline.training.samples import PADDING, Batches, Ground, Hints
+from wsi_pipeline.training.settings import Augmentation, TrainSettings
+from wsi_pipeline.training.split import split_slides
+
+HSIL, NILM = known_class("HSIL"), known_class("NILM")
+
+
+@pytest.fixture(scope="module")
+def dots(tmp_path_factory):
+    """At 0.25 µm/px: labelled black dots inside an ROI on the left, and unlabelled red ground on the right."""
+    pixels = np.full((1200, 1600, 3), 243, np.uint8)
+    pixels[100:1100, 900:1500] = (243, 0, 0)
+    middles = np.array([[200, 200], [500, 640], [700, 1000], [20, 700]])
+    for x, y in middles:
+        pixels[y - 16 : y + 16, x - 16 : x + 16] = 0
+    slide = index_slide(tiff(tmp_path_factory.mktemp("dots") / "a.tif", pixels, 0.25), model_mpp=0.5, tile_size=1000, overlap=96)
+    return replace(slide, labels=Labels(as_boxes(np.hstack([middles - 48, middles + 48])), (HSIL,) * 4, shapely.box(0, 0, 900, 1200)))
+
+
+def batches(slide, classes=(HSIL,), seed=0):
+    plain = Augmentation(stain=0, degrade=0)
+    return Batches([slide], [Hints()], classes, plain, crop_size=256, batch_size=8, unlabelled=False, seed=[seed])
+
+
+def test_the_dynamic_threshold_is_the_papers():
+    assert [dynamic_iou(0), dynamic_iou(1)] == pytest.approx([0.224, 0.824], abs=0.001)
+
+
+@pytest.mark.parametrize("step", range(6))
+def test_boxes_follow_their_cells_and_unlabelled_ground_is_never_background(dots, step):
+    batch = {name: tensor.numpy() for name, tensor in batches(dots)[step].items()}
+    whole = 0
+    for pixels, boxes, codes, ground in zip(*(batch[name] for name in ("pixels", "boxes", "codes", "ground")), strict=True):
+        for x, y in centres(boxes[(codes != PADDING) & ((boxes[:, 2:] - boxes[:, :2]).min(1) > 47.9)]).astype(int):
+            assert pixels[y - 3 : y + 4, x - 3 : x + 4].max() < 30
+            whole += 1
+        red = (pixels[4::8, 4::8, 0] > 200) & (pixels[4::8, 4::8, 1] < 50)
+        assert (ground[red] == Ground.UNKNOWN).all()
+    assert whole and (batch["ground"] == Ground.BACKGROUND).any()
+
+
+def test_a_batch_depends_on_seed_and_step_alone(dots):
+    assert torch.equal(batches(dots)[3]["pixels"], batches(dots)[3]["pixels"])
+    assert not torch.equal(batches(dots)[3]["pixels"], batches(dots, seed=1)[3]["pixels"])
+
+
+def test_ground_is_not_background_while_normal_cells_are_unmarked(dots):
+    assert batches(dots, (HSIL, NILM))[0]["ground"].max() == Ground.NO_FINDING
+
+
+@pytest.mark.parametrize(("ground", "lowered"), [(Ground.UNKNOWN, []), (Ground.NO_FINDING, [1]), (Ground.BACKGROUND, [1, 2])])
+def test_each_kind_of_ground_rules_out_only_its_own_classes(ground, lowered):
+    torch.manual_seed(0)
+    detector = Detector(PRESETS["compact"].model_copy(update={"anchors": ((48, 48),)}), 2)
+    batch = {
+        "pixels": torch.randint(0, 255, (2, 64, 64, 3), dtype=torch.uint8),
+        "boxes": torch.zeros(2, 1, 4),
+        "codes": torch.full((2, 1), PADDING),
+        "ground": torch.full((2, 8, 8), ground),
+    }
+    sum(DetectionLoss(detector, (HSIL, NILM), TrainSettings(), None)(batch, 0.5).values()).backward()
+    assert torch.nonzero(detector.box_head.classify.bias.grad > 0)[:, 0].tolist() == lowered
+    assert bool(detector.proposal_head.predictors[0].bias.grad[0] > 0) == (ground == Ground.BACKGROUND)
+
+
+def test_anchors_cover_boxes_from_30_to_1000_px():
+    rng = np.random.default_rng(0)
+    shapes = np.exp(rng.uniform(np.log(30), np.log(1000), (600, 1)) + rng.normal(0, 0.15, (600, 2))).astype(np.float32)
+    anchors = covering_anchors(shapes, [(48, 48)])
+    assert anchors[0] == (48, 48) and (_shape_iou(shapes, np.array(anchors)).max(1) >= 0.45).mean() > 0.95
+
+
+@pytest.mark.parametrize(
+    ("labelled", "expected"),
+    [
+        (HSIL, {"ASC-H", "ASC-US", "HSIL", "LSIL", "NILM", "SCC"}),
+        (CellClass("mine", Role.ABNORMAL), {"NILM", "mine"}),
+        (known_class("Candida"), {"ASC-H", "ASC-US", "Candida", "HSIL", "LSIL", "NILM", "SCC"}),
+    ],
+)
+def test_the_classes_of_a_fine_tuned_model(dots, labelled, expected):
+    slide = replace(dots, labels=replace(dots.labels, classes=(labelled,) * 4))
+    card = design_card([slide], TrainSettings(), DetectorCard.read(DEFAULT_MODEL), 0.5)
+    assert {cell_class.name for cell_class in card.classes} == expected
+
+
+def copies(slide, count, **facts):
+    return [
+        replace(slide, canvas=slide.canvas.model_copy(update={"fingerprint": f"f{n}"}), labels=replace(slide.labels, **{"patient": f"p{n // 2}"} | facts))
+        for n in range(count)
+    ]
+
+
+def test_a_split_keeps_patients_whole_and_stays_as_slides_are_added(dots, tmp_path):
+    before = set()
+    for count in (8, 20, 200):
+        train, val = split_slides(copies(dots, count), 0.2, tmp_path / "split.json")
+        assert val and not {slide.group for slide in train} & {slide.group for slide in val}
+        sides = set(json.loads((tmp_path / "split.json").read_text())["slides"].items())
+        assert before < sides
+        before = sides
+    assert 25 < len(val) < 60
+
+
+def test_slides_that_the_parent_saw_never_validate(dots, tmp_path):
+    _, val = split_slides(copies(dots, 40), 0.5, tmp_path / "split.json", seen={f"f{n}" for n in range(30)})
+    assert val and all(int(slide.canvas.fingerprint[1:]) >= 30 for slide in val)
+
+
+def test_a_patient_on_both_sides_is_refused(dots, tmp_path):
+    with pytest.raises(UsageError, match="both"):
+        split_slides([copies(dots, 2, split="train")[0], copies(dots, 2, split="val")[1]], 0.2, tmp_path / "split.json")
