@@ -190,6 +190,8 @@ def _progress(schedule: Schedule, step: int, seconds: float, reserve: float, dev
 def _rate(schedule: Schedule, progress: float) -> float:
     assert schedule.learning_rate is not None
     warm = min(1, 0.02 + progress / schedule.warmup) if schedule.warmup else 1
+    if schedule.decay == "halving":
+        return schedule.learning_rate * warm * 0.5 ** int(progress / schedule.halving_period)
     return (
         schedule.learning_rate
         * warm

@@ -20,7 +20,9 @@ class Schedule(Strict):
     learning_rate: float | None = Field(None, gt=0)
     momentum: Share = 0.9
     weight_decay: float = Field(0.05, ge=0)
-    decay: Literal["cosine", "constant"] = "cosine"
+    decay: Literal["cosine", "constant", "halving"] = "cosine"
+    halving_period: float = Field(0.25, gt=0, le=1)
+    """With the decay "halving", the share of the schedule after which the rate halves."""
     warmup: Share = 0.04
     average_weights: bool = True
     validations: int = Field(4, ge=1)
