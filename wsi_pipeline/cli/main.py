@@ -6,7 +6,7 @@ import sys
 import typer
 
 from wsi_pipeline import __version__
-from wsi_pipeline.cli import inspection, learning, reviewing, screening
+from wsi_pipeline.cli import classifying, inspection, learning, reviewing, screening
 from wsi_pipeline.core.errors import ModelError, PipelineError, UsageError
 
 app = typer.Typer(
@@ -15,7 +15,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for commands in (screening, reviewing, learning, inspection):
+for commands in (screening, reviewing, learning, classifying, inspection):
     app.add_typer(commands.app)
 
 

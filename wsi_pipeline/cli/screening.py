@@ -21,6 +21,7 @@ def run(
     inputs: Inputs,
     output: Results = Path("results"),
     model: Model = None,
+    refine: Annotated[Path | None, Option(help="A classifier that regrades the top findings.")] = None,
     mpp: Mpp = None,
     roi: Annotated[Path | None, Option(help="Look only inside the regions of this QuPath or ASAP file.")] = None,
     tile_size: Annotated[int | None, Option(help="In pixels at the model's scale; 1000 unless given.")] = None,
@@ -54,6 +55,7 @@ def run(
     """Find abnormal cells, and write them for QuPath or ASAP. Running it again resumes."""
     options: dict[str, Any] = {
         "model": model,
+        "refine": refine,
         "mpp": mpp,
         "roi": roi,
         "tile_size": tile_size,

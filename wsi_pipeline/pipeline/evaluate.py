@@ -12,6 +12,7 @@ from wsi_pipeline.core.classes import Role
 from wsi_pipeline.core.detections import Detections
 from wsi_pipeline.core.errors import SlideError, UsageError
 from wsi_pipeline.core.machine import usable_cores
+from wsi_pipeline.detection.refine import refine
 from wsi_pipeline.detection.whole import detect_slide
 from wsi_pipeline.evaluation import figures as metrics
 from wsi_pipeline.evaluation.cases import compare, fair_rule, labelled_part
@@ -43,7 +44,7 @@ def evaluate(
     slides, found, figures = _detect(Path(data), settings, config, say)
     by_model = {"model": [compare(slide, cells) for slide, cells in zip(slides, found, strict=True)]}
     if against:
-        other = settings.model_copy(update={"model": None if against == "default" else Path(against)})
+        other = settings.model_copy(update={"model": None if against == "default" else Path(against), "refine": None})
         other_slides, other_found, other_figures = _detect(Path(data), other, config, lambda _: None)
         by_model["baseline"] = [compare(slide, cells) for slide, cells in zip(other_slides, other_found, strict=True)]
     rule: Rule = "centre" if any(fair_rule(cases) == "centre" for cases in by_model.values()) else 0.5
@@ -85,6 +86,9 @@ def _detect(
         cells, raw = detect_slide(engine, slide if slide.known.diagnosis else labelled_part(slide), pool)
         if len(raw.unread):
             raise SlideError(slide.canvas.source, "part of it is damaged, and cells there would count as misses")
+        if settings.refine:
+            assert settings.min_score is not None
+            return refine(cells, slide.canvas, settings.refine, settings.min_score, settings.device, settings.precision)
         return cells
 
     with ThreadPoolExecutor(usable_cores()) as pool, ThreadPoolExecutor(usable_cores()) as readers:

@@ -11,6 +11,7 @@ from wsi_pipeline import __version__
 from wsi_pipeline.annotations.formats import read_annotations
 from wsi_pipeline.core.classes import Role, known_class
 from wsi_pipeline.core.errors import LabelError, UsageError
+from wsi_pipeline.detection.refine import refiner_digest
 from wsi_pipeline.models.card import DEFAULT_MODEL, DetectorCard, model_digest
 from wsi_pipeline.pipeline.inputs import SlideInput
 from wsi_pipeline.pipeline.settings import RunSettings
@@ -56,9 +57,12 @@ def with_model_defaults(settings: RunSettings) -> RunSettings:
         raise UsageError(f"--overlap {overlap} needs a --tile-size of at least {2 * overlap}")
     if settings.roi and not settings.roi.is_file():
         raise UsageError(f"{settings.roi}: no such file")
+    if settings.refine:
+        refiner_digest(settings.refine)  # an unfit classifier is refused before any slide is read
     return settings.model_copy(
         update={
             "model": settings.model and settings.model.absolute(),
+            "refine": settings.refine and settings.refine.absolute(),
             "roi": settings.roi and settings.roi.absolute(),
             "overlap": overlap,
             "min_score": card.threshold if settings.min_score is None else settings.min_score,
@@ -79,7 +83,8 @@ def make_job(slide: SlideInput, folder: Path, settings: RunSettings) -> Job:
     with slide_errors(slide.source):
         identity = fingerprint(slide.source), revision(slide.source)
     region = own.roi and (file_digest(own.roi), own.crop)
-    shaping = identity, digest, __version__, own.mpp, region, own.tile_size, own.overlap, own.precision
+    refining = own.refine and (refiner_digest(own.refine), own.min_score)  # it holds findings above that score
+    shaping = identity, digest, refining, __version__, own.mpp, region, own.tile_size, own.overlap, own.precision
     return Job(slide.source, Store(folder), own, digest, hashlib.sha256(repr(shaping).encode()).hexdigest()[:20])
 
 

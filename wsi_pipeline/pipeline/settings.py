@@ -13,6 +13,8 @@ Format = Literal["geojson", "asap", "csv", "coco", "tianchi"]
 class RunSettings(Settings):
     table = "run"
     model: Path | None = None
+    refine: Path | None = None
+    """A classifier that regrades the top findings."""
     mpp: float | None = Field(None, gt=0)
     roi: Path | None = None
     tile_size: int = Field(1000, ge=128, le=4096)

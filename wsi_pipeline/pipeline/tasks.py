@@ -11,6 +11,7 @@ import numpy as np
 from wsi_pipeline.core.boxes import Indices, as_boxes
 from wsi_pipeline.core.errors import FileError, SlideError
 from wsi_pipeline.detection.merge import merge
+from wsi_pipeline.detection.refine import refine
 from wsi_pipeline.evaluation.matching import on_ground
 from wsi_pipeline.pipeline import residents
 from wsi_pipeline.pipeline.export import export_slide
@@ -102,6 +103,9 @@ def _conclude(job: Job, index: SlideIndex, parts: Sequence[RawBoxes], effort: Ef
     cells = merge(raw, index.canvas, index.grid, classes)
     if job.settings.roi:
         cells = cells[on_ground(cells.boxes, read_roi(job.settings, index.canvas))]
+    if (settings := job.settings).refine:
+        assert settings.min_score is not None
+        cells = refine(cells, index.canvas, settings.refine, settings.min_score, settings.device, settings.precision)
     timings = {
         stage: round(seconds, 3) for stage, seconds in {**effort.seconds, "merge": time.thread_time() - started}.items()
     }

@@ -1,0 +1,1 @@
+"""Networks that grade a whole picture: a cell, a photograph or a patch of tissue."""

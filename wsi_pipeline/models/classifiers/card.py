@@ -1,0 +1,47 @@
+"""What a classifier's file says about itself. Reading it needs no torch."""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from wsi_pipeline.core.settings import Strict
+from wsi_pipeline.models.card import Card
+
+ALEXNET = "alexnet"
+
+
+class Design(Strict):
+    """The shape of a network, and how pictures are put before it."""
+
+    backbone: str
+    """A timm network, or "alexnet"."""
+    dense_path: bool = False
+    """DRMNet's second path through a ResNeXt."""
+    separable: bool = False
+    """SMLS's depthwise-separable convolution between a ViT's patch split and its projection."""
+    fusion: bool = False
+    """SMLS's head, which reads the blocks at one, two and three thirds of a ViT's depth."""
+    hidden_units: int = Field(0, ge=0, le=4096)
+    svm: bool = False
+    size: int = Field(224, ge=32, le=1024)
+    framing: Literal["stretch", "scale", "patches"] = "stretch"
+    field_px: int | None = Field(None, ge=8, le=16384)
+    """With the framing "scale", the side that fills the frame. Unset, that of the median picture."""
+    crop_um: float = Field(32, ge=4, le=512)
+    """Side of the square that is cut around a cell on a slide."""
+
+
+class ClassifierCard(Card):
+    kind = "classifier"
+    recipe: str
+    design: Design
+    classes: tuple[str, ...] = Field(min_length=2)
+    normal: tuple[str, ...] = ()
+    """The classes that are no finding. Empty if that is not known."""
+    support_vectors: int = Field(0, ge=0, le=1_000_000)
+
+    @model_validator(mode="after")
+    def _normal_are_some_of_the_classes(self) -> Self:
+        if not set(self.normal) < set(self.classes):
+            raise ValueError("the normal classes must be some of the classes")
+        return self

@@ -1,0 +1,62 @@
+"""The part of a classifier before its head. Each gives a feature vector, and its maps from fine to coarse."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from wsi_pipeline.core.errors import UsageError
+from wsi_pipeline.models.backbone import timm_network
+
+
+class Seen(NamedTuple):
+    features: Tensor  # pictures × width
+    maps: list[Tensor]  # each pictures × channels × height × width
+
+
+class Trunk(nn.Module):
+    width: int
+
+    def take_layers(self) -> tuple[list[nn.Module], int]:
+        """Hand the head any fully connected layers that came with the backbone, and their output's width."""
+        return [], self.width
+
+
+class PooledTrunk(Trunk):
+    """Any convolutional network of timm's, averaged over its last map."""
+
+    def __init__(self, backbone: str, pretrained: bool) -> None:
+        super().__init__()
+        self.network = timm_network(backbone, pretrained, features_only=True)
+        self.width = self.network.feature_info.channels()[-1]
+
+    def forward(self, images: Tensor) -> Seen:
+        maps = self.network(images)
+        return Seen(maps[-1].mean((2, 3)), maps)
+
+
+class AlexNetTrunk(Trunk):
+    def __init__(self, pretrained: bool) -> None:
+        from torchvision.models import AlexNet_Weights, alexnet
+
+        super().__init__()
+        try:
+            self.network = alexnet(weights=AlexNet_Weights.IMAGENET1K_V1 if pretrained else None)
+        except (OSError, RuntimeError) as error:
+            raise UsageError(
+                f"AlexNet's ImageNet weights could not be loaded ({error}); try --backbone resnet18.a1_in1k"
+            ) from error
+        self.width = self.network.classifier[1].in_features
+
+    def take_layers(self) -> tuple[list[nn.Module], int]:
+        *fc6_and_fc7, imagenet_output = self.network.classifier
+        del self.network.classifier
+        return fc6_and_fc7, imagenet_output.in_features
+
+    def forward(self, images: Tensor) -> Seen:
+        maps = []
+        for layer in self.network.features:
+            images = layer(images)
+            if isinstance(layer, nn.ReLU):
+                maps.append(images)
+        return Seen(torch.flatten(self.network.avgpool(images), 1), maps)

@@ -1,0 +1,1 @@
+"""The `classify` commands as Python calls."""

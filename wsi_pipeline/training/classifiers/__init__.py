@@ -1,0 +1,1 @@
+"""What classifiers add to the training loop: their settings, batches, losses and the SVM."""
