@@ -1,4 +1,4 @@
-"""Bring what a reviewer changed in QuPath into the log. The file comes from workflows/qupath/save_corrections.groovy."""
+"""Bring what a reviewer changed in QuPath into the log, from the file that save_corrections.groovy writes."""
 
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -57,7 +57,7 @@ class _Record(BaseModel):
             slide=self.fingerprint,
             source=self.source,
             mpp=self.mpp_override,
-            subject=subject or new_subject(self.fingerprint, box, verdict == "reviewed"),
+            subject=subject or _drawn_subject(self.fingerprint, box, verdict),
             verdict=verdict,
             box=box,
             **details,
@@ -66,12 +66,22 @@ class _Record(BaseModel):
 
 def import_corrections(path: Path, log: DecisionLog, overrule: bool, say: Say) -> tuple[int, int]:
     """How many decisions were added, and how many were left out for contradicting another reviewer's."""
-    record, made = _read(path, say)
+    record, shown, made = _read(path, say)
     whole_log = log.read()
     history = [decision for decision in whole_log if decision.slide == record.fingerprint]
     via, current, subjects = f"qupath:{record.image}", standing(history), {decision.subject for decision in made}
     imported = {decision.subject: decision for decision in history if decision.via == via}
-    gone = [decision for decision in current if decision.via == via and decision.subject not in subjects]
+    # Taken back: a detection that is as it was loaded again, or a drawing that is no longer there.
+    gone = [
+        decision
+        for decision in current
+        if decision.via == via
+        and decision.subject not in subjects
+        and (
+            decision.subject in shown
+            or decision.subject == _drawn_subject(decision.slide, decision.box, decision.verdict)
+        )
+    ]
     added = [record.decision("withdrawn", decision.box, decision.subject) for decision in gone]
     current = [decision for decision in current if decision not in gone]
     by_subject = {decision.subject: decision for decision in current}
@@ -94,11 +104,16 @@ def import_corrections(path: Path, log: DecisionLog, overrule: bool, say: Say) -
     return len(added), left_out
 
 
+def _drawn_subject(slide: str, box: Box, verdict: Verdict) -> str:
+    return new_subject(slide + "drawn", box, verdict == "reviewed")
+
+
 def _agree(first: Decision, second: Decision) -> bool:
     return all(getattr(first, key) == getattr(second, key) for key in ("verdict", "name", "box", "outline"))
 
 
-def _read(path: Path, say: Say) -> tuple[_Record, list[Decision]]:
+def _read(path: Path, say: Say) -> tuple[_Record, set[str | None], list[Decision]]:
+    """The record, the ids of the objects in the image, and the decisions that they amount to."""
     with naming_file(path):
         document = load_document(path)
     if not isinstance(document, dict) or _MEMBER not in document:
@@ -106,7 +121,11 @@ def _read(path: Path, say: Say) -> tuple[_Record, list[Decision]]:
     try:
         record = _Record.model_validate(document[_MEMBER])
         shapes = [titled_region(shape) for shape in read_annotations(path, record.origin)]
-        return record, [*_on_loaded(record, shapes, say), *_on_drawn(record, shapes, say)]
+        return (
+            record,
+            {shape.id for shape in shapes},
+            [*_on_loaded(record, shapes, say), *_on_drawn(record, shapes, say)],
+        )
     except ValidationError as error:
         problem = error.errors()[0]
         raise LabelError(path, f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}") from error
@@ -134,10 +153,11 @@ def _on_drawn(record: _Record, shapes: Sequence[Shape], say: Say) -> Iterator[De
     if unclassified := len(drawn) - len(classified):
         say(f"{record.source}: {unclassified} annotation(s) have no class of cell and are left out.")
     candidates = Candidates(as_boxes([record.on_plane(loaded.box) for loaded in record.loaded.values()]))
-    reach = LabelSettings().point_um / 2 / record.mpp
-    for shape in classified:
+    reach = LabelSettings.load().point_um / 2 / record.mpp
+    ignored = shapely.union_all([shapely.Polygon(), *(s.geometry for s in classified if _role(s) == Role.IGNORE)])
+    for shape in (shape for shape in classified if _role(shape) != Role.IGNORE):
         if _role(shape) == Role.REGION:
-            if (area := shape.geometry).area:
+            if (area := shape.geometry.difference(ignored)).area:
                 yield record.decision("reviewed", area.bounds, outline=area.wkt, candidates=candidates.touching(area))
             continue
         for part in shapely.get_parts(shape.geometry):

@@ -141,14 +141,14 @@ class JobQueue:
             return job
 
     def _run(self, job: Job) -> None:
-        settings: dict[str, Any] = self._cluster.settings.model_dump()
+        settings: dict[str, Any] = self._cluster.settings.model_dump() | ({"mpp": job.mpp} if job.mpp else {})
         results = run(
             self._inputs(job),  # again, since links may have changed while it waited
             self._library.results,
             cluster=self._cluster,
             stop=self._stop,
             on_progress=lambda done, total: setattr(job, "progress", round(done / total, 3)),
-            **settings | ({"mpp": job.mpp} if job.mpp else {}),
+            **settings,
         )
         job.slides = dict(Counter(result.status for result in results))
 

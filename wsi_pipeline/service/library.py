@@ -43,6 +43,11 @@ def slide_id(name: str) -> str:
     return hashlib.sha256(os.fsencode(name)).hexdigest()[:16]
 
 
+def is_text(path: str) -> bool:
+    """A file's name in another encoding than UTF-8 cannot be put in JSON."""
+    return path.encode(errors="replace").decode() == path
+
+
 class Library:
     def __init__(self, slides: Path, results: Path) -> None:
         # Spelled as `run` spells them, since a result belongs to its slide's path.
@@ -134,7 +139,7 @@ def _within(path: Path, root: Path) -> bool:
         return False
 
 
-def _stamp(path: Path) -> tuple[int, int, int] | None:
+def _stamp(path: Path) -> tuple[str, int, int, int] | None:
     """Changes when the file is replaced, or a link is pointed elsewhere."""
     status = path.stat() if path.exists() else None
-    return (status.st_ino, status.st_size, status.st_mtime_ns) if status else None
+    return (os.path.realpath(path), status.st_ino, status.st_size, status.st_mtime_ns) if status else None

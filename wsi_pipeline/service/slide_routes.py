@@ -15,7 +15,7 @@ from wsi_pipeline.core.errors import PipelineError
 from wsi_pipeline.results.decisions import Box, standing
 from wsi_pipeline.review.pictures import CONTEXT_UM
 from wsi_pipeline.service import pixels
-from wsi_pipeline.service.library import slide_id
+from wsi_pipeline.service.library import is_text, slide_id
 from wsi_pipeline.service.site import Site
 
 _BOX: TypeAdapter[Box] = TypeAdapter(Box)
@@ -56,7 +56,9 @@ def slide_routes(site: Site) -> APIRouter:
             for row in rows
         ]
         screened = {row.summary.source for row in rows}
-        new = [path for source, path in paths.items() if source not in screened]
+        new = [path for source, path in paths.items() if source not in screened and is_text(path)]
+        if misnamed := [path for path in paths.values() if not is_text(path)]:
+            problem = f"{len(misnamed)} slide(s) need a name in UTF-8 to be listed, such as {misnamed[0]!r}"
         return {"slides": slides, "new": new, "problem": problem}
 
     @router.get("/{slide}")

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from wsi_pipeline.core.errors import PipelineError
 from wsi_pipeline.service.jobs import MAX_PATHS, JobQueue, Order
-from wsi_pipeline.service.library import Library
+from wsi_pipeline.service.library import Library, is_text
 from wsi_pipeline.slides.files import revision
 
 LOOK_SECONDS, QUIET_SECONDS = 5, 30
@@ -26,7 +26,7 @@ class Watcher:
         for slide in self._library.inputs():
             with suppress(FileNotFoundError):  # renamed by the scanner just now
                 path, current = self._library.relative(slide.source), revision(slide.source)
-                if self._queue.watched.get(path) != current:
+                if self._queue.watched.get(path) != current and is_text(path):
                     waiting[path, current] = self._first_seen.get((path, current), now)
         self._first_seen = waiting
         if ready := dict([key for key, since in waiting.items() if now - since >= QUIET_SECONDS][:MAX_PATHS]):

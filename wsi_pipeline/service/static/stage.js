@@ -12,7 +12,7 @@ export class Stage {
     Object.assign(this, { review, width, mpp: summary.slide.mpp[0], keys: [], selected: null, tool: null, sketch: null, outlines: true });
     this.viewer = OpenSeadragon({
       id: "slide", drawer: "canvas", showNavigationControl: false, showNavigator: true, navigatorSizeRatio: 0.16,
-      navigatorAutoFade: false, navigatorBackground: "#fff", navigatorBorderColor: "#c4cdd8", navigatorDisplayRegionColor: BLUE,
+      navigatorAutoFade: false, navigatorOpacity: 1, navigatorBackground: "#fff", navigatorBorderColor: "#c4cdd8", navigatorDisplayRegionColor: BLUE,
       animationTime: 0.5, maxZoomPixelRatio: 4 * devicePixelRatio, zoomPerScroll: 1.4, imageLoaderLimit: 4,
       gestureSettingsMouse: { clickToZoom: false, dblClickToZoom: true },
       tileSources: {
@@ -89,10 +89,11 @@ export class Stage {
       Object.assign(context, { strokeStyle: colour, lineWidth }).setLineDash(dash);
       context.strokeRect((x0 - left) * scale - margin, (y0 - top) * scale - margin, (x1 - x0) * scale + 2 * margin, (y1 - y0) * scale + 2 * margin);
     };
-    context.fillStyle = "#0009";
     context.font = "600 12px system-ui";
     for (const [x0, y0, x1, y1] of review.slide.unread) {
+      context.fillStyle = "#0009";
       context.fillRect((x0 - left) * scale, (y0 - top) * scale, Math.max(4, (x1 - x0) * scale), Math.max(4, (y1 - y0) * scale));
+      context.fillStyle = "#fff";
       if ((x1 - x0) * scale > 130) context.fillText("Could not be read", (x0 - left) * scale + 8, (y0 - top) * scale + 18);
     }
     if (this.sketch) outline(this.sketch, BLUE, 2, 0, [6, 4]);
@@ -109,7 +110,7 @@ export class Stage {
     inView.forEach((key, at) => (at < MOST_OUTLINES || typeof key !== "number" || review.byRank.has(key) ? outlined : dots).push(key));
     if (dots.length) context.drawImage(this.dotted(dots, width, height), 0, 0);
     for (const { box, colour, decision } of outlined.map((key) => review.item(key)).reverse()) {
-      outline(box, colour, decision?.name ? 3 : 1.5, 1, decision && !decision.name ? [3, 3] : []);
+      outline(box, colour, decision?.name ? 3.5 : 2, 1, decision && !decision.name ? [3, 3] : []);
     }
     const chosen = review.item(this.selected);
     if (chosen) outline(chosen.box, BLUE, 2, 7);

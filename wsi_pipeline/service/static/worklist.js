@@ -18,7 +18,7 @@ function fill(id, items, row) {
   byId(id).querySelector("tbody").replaceChildren(...items.slice(0, MOST_ROWS).map(row), ...rest);
 }
 
-function rankedRow({ id, name, assessment, decisions, flags: texts }) {
+function rankedRow({ id, name, assessment, decisions }) {
   const findings = Object.entries(assessment.findings_by_class).map(([kind, count]) => `${thousands(count)}\u00a0${kind}`);
   return element("tr", {},
     cell(element("a", { href: `/viewer.html?slide=${id}` }, element("b", {}, name))),
@@ -26,7 +26,7 @@ function rankedRow({ id, name, assessment, decisions, flags: texts }) {
     cell(findings.join(", ") || "none at the threshold"),
     number(assessment.squamous_cells === null ? "" : thousands(assessment.squamous_cells)),
     number(thousands(decisions)),
-    flags(texts));
+    flags(assessment.flags));
 }
 
 function unfinishedRow({ name, path, status, flags: [error] }) {

@@ -24,7 +24,7 @@ for (const [path, methods] of Object.entries(schema.paths)) {
     byId("operations").append(element("section", { className: "panel" },
       element("div", { className: "row" },
         element("span", { className: "method" }, method.toUpperCase()), element("code", {}, path),
-        element("span", { className: "quiet" }, operation.description)),
+        element("span", { className: "quiet" }, operation.description.split("`").map((text, at) => (at % 2 ? element("code", {}, text) : text)))),
       rows.length > 0 && element("table", {}, rows)));
   }
 }

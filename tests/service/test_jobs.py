@@ -1,0 +1,88 @@
+import json
+import sys
+import time
+
+import numpy as np
+import pytest
+
+from tests.drawn import cell_slide, share_found, written_boxes
+from tests.service.serving import ended, service, slide_path
+from wsi_pipeline.results.store import Store
+from wsi_pipeline.service import jobs
+from wsi_pipeline.service.watching import QUIET_SECONDS, Watcher
+
+
+def submit(client, *paths):
+    return client.post("/api/jobs", json={"paths": paths})
+
+
+def running(client, *paths):
+    job = submit(client, *paths).json()["id"]
+    while client.get(f"/api/jobs/{job}").json()["state"] == "queued":
+        time.sleep(0.01)
+    return job
+
+
+def test_a_job_gives_results_and_tells_of_failures(client, folder):
+    truth = cell_slide(folder / "slides" / "monday" / "b.tif", seed=2)
+    (folder / "slides" / "broken.svs").write_bytes(b"not a slide")
+    assert client.get("/api/slides").json()["new"] == ["broken.svs", "monday/b.tif"]
+
+    job = ended(client, submit(client, "monday/b.tif", "broken.svs").json()["id"])
+    assert (job["state"], job["progress"], job["slides"]) == ("failed", 1, {"complete": 1, "failed": 1})
+    assert share_found(truth, written_boxes(folder / "results" / "monday" / "b")) > 0.7
+    fetched = client.get(f"{slide_path(client, 'monday/b')}/files/detections.geojson")
+    assert fetched.json() == json.loads((folder / "results" / "monday" / "b" / "detections.geojson").read_bytes())
+    broken = client.get("/api/slides").json()["slides"][-1]
+    assert (broken["name"], broken["status"]) == ("broken", "failed")
+    assert "not a slide or image" in broken["flags"][0]
+    metrics = client.get("/metrics").text
+    assert 'wsi_jobs{state="failed"} 1.0' in metrics
+    assert 'wsi_request_seconds_count{route="submit_job",status="202"} 1.0' in metrics
+
+
+def test_jobs_are_limited_cancelled_and_resumed_after_a_restart(folder, cluster, monkeypatch):
+    monkeypatch.setattr(jobs, "MAX_OPEN_JOBS", 3)
+    for seed, name in enumerate("bc", 1):
+        cell_slide(folder / "slides" / f"{name}.tif", seed=seed)
+    with Store(folder / "results" / "a").lock(), service(folder, cluster) as client:  # so a job on `a` cannot end
+        stopped = running(client, "a.tif")
+        assert client.delete(f"/api/jobs/{stopped}").json()["state"] == "cancelled"
+        interrupted = running(client, "a.tif")
+        waiting, dropped = (submit(client, path).json()["id"] for path in ("b.tif", "c.tif"))
+        assert submit(client, "c.tif").status_code == 429
+        client.delete(f"/api/jobs/{dropped}")
+    assert not (folder / "results" / "b").exists()
+    with service(folder, cluster) as client:
+        states = [ended(client, job)["state"] for job in (stopped, interrupted, waiting, dropped)]
+    assert states == ["cancelled", "complete", "complete", "cancelled"]
+    assert [(folder / "results" / name).exists() for name in "bc"] == [True, False]
+
+
+def test_a_watched_slide_is_taken_up_once_it_has_stopped_growing(folder, cluster):
+    (folder / "slides" / "a.tif").rename(folder / "whole.tif")
+    whole, growing = (folder / "whole.tif").read_bytes(), folder / "slides" / "b.tif"
+    times = QUIET_SECONDS * np.array([0, 1, 1.9, 2])
+    with service(folder, cluster) as client:
+        watcher, counts = Watcher(client.site.library, client.site.queue), []
+        for now, content in zip(times, [whole[:5000], whole, None, None], strict=True):
+            if content:
+                growing.write_bytes(content)
+            watcher.look(now)
+            counts.append(len(client.site.queue.jobs))
+        assert counts == [0, 0, 0, 1]
+        assert ended(client, client.site.queue.jobs[0].id)["slides"] == {"complete": 1}
+    with service(folder, cluster) as client:
+        watcher = Watcher(client.site.library, client.site.queue)
+        for now in times:
+            watcher.look(now)
+        assert len(client.site.queue.jobs) == 1
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_a_name_that_is_not_utf_8_is_reported_and_hides_no_other(client, folder):
+    for name in ("b.tif", "caf\udce9.tif"):
+        (folder / "slides" / name).touch()
+    listing = client.get("/api/slides").json()
+    assert listing["new"] == ["b.tif"]
+    assert "1 slide(s) need a name in UTF-8" in listing["problem"]
