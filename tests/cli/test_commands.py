@@ -29,7 +29,13 @@ def command(tmp_path, monkeypatch, capsys):
 @pytest.mark.parametrize("line", ["--help", "run --help", "info", "info a.tif"])
 def test_help_and_info_answer_without_torch(tmp_path, line):
     cell_slide(tmp_path / "a.tif", 300, 300)
-    done = subprocess.run([sys.executable, "-X", "importtime", "-m", "wsi_pipeline", *line.split()], cwd=tmp_path, capture_output=True, text=True, check=True)
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "wsi_pipeline", *line.split()],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+        check=True,
+    )
     assert done.stdout and " typer\n" in done.stderr and " torch\n" not in done.stderr
 
 
@@ -62,11 +68,16 @@ def test_convert_moves_coordinates_only_with_the_slide(tmp_path, command):
     qupath(tmp_path / "a.geojson", [("HSIL", [10, 20, 30, 40])])
     assert "left as they are" in command("convert a.geojson same.xml")[1]
     command("convert a.geojson moved.xml --slide a.scn")
-    assert [read_annotations(tmp_path / name)[0].geometry.bounds[:2] for name in ("same.xml", "moved.xml")] == [(10, 20), (1010, 620)]
+    assert [read_annotations(tmp_path / name)[0].geometry.bounds[:2] for name in ("same.xml", "moved.xml")] == [
+        (10, 20),
+        (1010, 620),
+    ]
 
 
 def test_an_index_serves_as_data(tmp_path, command):
-    qupath(tmp_path / "a.geojson", [("LSIL", box) for box in cell_slide(tmp_path / "a.tif")] + [("ROI", [0, 0, 900, 700])])
+    qupath(
+        tmp_path / "a.geojson", [("LSIL", box) for box in cell_slide(tmp_path / "a.tif")] + [("ROI", [0, 0, 900, 700])]
+    )
     assert command("index . -o i.zarr")[0] == 0
     assert (tmp_path / "i.zarr.html").read_text("utf-8").count("<img") > 3
     figures = [re.search(r'"AP50": ([\d.]+)', command(f"evaluate {data} --json")[1])[1] for data in (".", "i.zarr")]
@@ -78,7 +89,12 @@ def test_explain_and_a_pseudonymous_report(tmp_path, command, cluster):
     [result] = run("Jane.tif", cluster=cluster, top_cells=3)
     assert command("report results/Jane -o r.html --pseudonym case-7")[0] == 0
     page = (tmp_path / "r.html").read_text("utf-8")
-    assert "case-7" in page and "Jane" not in page and result.summary.fingerprint not in page and page.count('alt="Cell') == 3
+    assert (
+        "case-7" in page
+        and "Jane" not in page
+        and result.summary.fingerprint not in page
+        and page.count('alt="Cell') == 3
+    )
 
     assert command("explain results/Jane --cell 1")[0] == 0
     x0, y0, x1, y1 = result.cells().cells.findings(0).boxes[0]

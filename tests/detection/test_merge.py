@@ -42,7 +42,9 @@ def test_one_whole_box_wherever_a_cell_lies_on_a_seam_or_corner(side):
             assert merged(cell) == pytest.approx(np.array([cell])), cell
 
 
-@given(st.integers(0, 500), st.integers(0, 500), st.integers(12, 880), st.integers(12, 880), st.sampled_from([1, 1.5, 2]))
+@given(
+    st.integers(0, 500), st.integers(0, 500), st.integers(12, 880), st.integers(12, 880), st.sampled_from([1, 1.5, 2])
+)
 def test_one_box_for_an_object_of_any_size(x, y, width, height, zoom):
     cell = [x, y, x + width, y + height]
     assert merged(cell, zoom) == pytest.approx(np.array([cell]), abs=0.01)
@@ -78,4 +80,6 @@ def test_suppression_agrees_with_torchvision(seed):
     first, second = touching_pairs(boxes, boxes)
     same = iou(boxes[first], boxes[second]) > 0.5
     kept = _suppress(first[same], second[same], (-scores).argsort().argsort())
-    assert set(np.flatnonzero(kept)) == set(torchvision.ops.nms(torch.tensor(boxes), torch.tensor(scores), 0.5).tolist())
+    assert set(np.flatnonzero(kept)) == set(
+        torchvision.ops.nms(torch.tensor(boxes), torch.tensor(scores), 0.5).tolist()
+    )

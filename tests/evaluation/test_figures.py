@@ -12,7 +12,9 @@ from wsi_pipeline.evaluation.matching import Comparison, match
 
 def case(boxes, scores, truth, judged=True, group="a"):
     boxes, truth = as_boxes(boxes), as_boxes(truth)
-    return Comparison(boxes, np.float32(scores), truth, np.full(len(boxes), judged), np.full(len(truth), judged), 2.0 * judged, group)
+    return Comparison(
+        boxes, np.float32(scores), truth, np.full(len(boxes), judged), np.full(len(truth), judged), 2.0 * judged, group
+    )
 
 
 def random_case(rng, group):
@@ -28,13 +30,25 @@ def test_average_precision_equals_pycocotools(seed):
     cases = [random_case(rng, str(number)) for number in range(4)]
 
     def rows(image, boxes):
-        return [{"image_id": image, "category_id": 1, "bbox": [x, y, r - x, b - y], "area": (r - x) * (b - y), "iscrowd": 0} for x, y, r, b in boxes.tolist()]
+        return [
+            {"image_id": image, "category_id": 1, "bbox": [x, y, r - x, b - y], "area": (r - x) * (b - y), "iscrowd": 0}
+            for x, y, r, b in boxes.tolist()
+        ]
 
     truth = [row for image, each in enumerate(cases) for row in rows(image, each.truth)]
     coco = COCO()
-    coco.dataset = {"info": {}, "images": [{"id": n} for n in range(4)], "categories": [{"id": 1}], "annotations": [row | {"id": n} for n, row in enumerate(truth, 1)]}
+    coco.dataset = {
+        "info": {},
+        "images": [{"id": n} for n in range(4)],
+        "categories": [{"id": 1}],
+        "annotations": [row | {"id": n} for n, row in enumerate(truth, 1)],
+    }
     coco.createIndex()
-    found = [row | {"score": score} for image, each in enumerate(cases) for row, score in zip(rows(image, each.boxes), each.scores.tolist(), strict=True)]
+    found = [
+        row | {"score": score}
+        for image, each in enumerate(cases)
+        for row, score in zip(rows(image, each.boxes), each.scores.tolist(), strict=True)
+    ]
     reference = COCOeval(coco, coco.loadRes(found), "bbox")
     reference.evaluate()
     reference.accumulate()
@@ -60,10 +74,17 @@ def test_box_style_does_not_pass_for_skill():
 def test_screening_figures():
     found = case([[0, 0, 9, 9], [50, 50, 59, 59], [20, 20, 29, 29]], [0.9, 0.8, 0.3], [[0, 0, 9, 9], [20, 20, 29, 29]])
     result = figures.screening_figures([found], 0.5, 0.5)
-    assert (result["sensitivity"], result["false_alarms_per_mm2"], result["false_alarms_per_300_mm2"]) == (0.5, 0.5, 150)
+    assert (result["sensitivity"], result["false_alarms_per_mm2"], result["false_alarms_per_300_mm2"]) == (
+        0.5,
+        0.5,
+        150,
+    )
     assert (result["froc"]["0.3"], result["froc"]["1"]) == (0.5, 1)
     assert result["calibration_error"] == pytest.approx((0.1 + 0.8 + 0.7) / 3, abs=1e-3)
-    assert figures.screening_figures([found], 0.5, 0.85)["false_alarms_per_mm2_interval"] == [0, pytest.approx(3.689 / 2, abs=0.01)]
+    assert figures.screening_figures([found], 0.5, 0.85)["false_alarms_per_mm2_interval"] == [
+        0,
+        pytest.approx(3.689 / 2, abs=0.01),
+    ]
 
 
 def test_a_paired_interval_is_tight_where_each_models_own_is_wide():

@@ -70,13 +70,21 @@ def test_bare_glass_gives_nothing():
 
 
 def test_files_that_are_no_model_are_refused(tmp_path):
-    path, weights, metadata = tmp_path / "m.safetensors", load_file(DEFAULT_MODEL), DetectorCard.read(DEFAULT_MODEL).to_metadata()
+    path, weights, metadata = (
+        tmp_path / "m.safetensors",
+        load_file(DEFAULT_MODEL),
+        DetectorCard.read(DEFAULT_MODEL).to_metadata(),
+    )
     cases = {
         "not a whole": lambda: path.write_bytes(pickle.dumps({"a": 1})),
         "written by wsi-pipeline": lambda: path.write_bytes(DEFAULT_MODEL.read_bytes()[:-99]),
         "do not fit": lambda: save_file({k: v for k, v in weights.items() if "neck" not in k}, path, metadata),
-        "newer": lambda: save_file(weights, path, {k: v.replace('"version": 1', '"version": 99') for k, v in metadata.items()}),
-        "damaged": lambda: save_file(weights, path, {k: v.replace('"stem": "', '"stem": "hf-hub:a/') for k, v in metadata.items()}),
+        "newer": lambda: save_file(
+            weights, path, {k: v.replace('"version": 1', '"version": 99') for k, v in metadata.items()}
+        ),
+        "damaged": lambda: save_file(
+            weights, path, {k: v.replace('"stem": "', '"stem": "hf-hub:a/') for k, v in metadata.items()}
+        ),
     }
     for cause, write in cases.items():
         write()

@@ -62,12 +62,22 @@ def test_a_real_scheduler_with_tls_loses_a_worker_and_gains_another(tmp_path, cl
     (certificate := tmp_path / "cert.pem").write_text(secret.tls_ca_file)
     (key := tmp_path / "key.pem").write_text(secret.tls_client_key)
     common = ["--tls-ca-file", certificate, "--tls-cert", certificate, "--tls-key", key, "--protocol", "tls"]
-    common += ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0", "--scheduler-file", tmp_path / "s.json"]
+    common += [
+        "--host",
+        "127.0.0.1",
+        "--no-dashboard",
+        "--dashboard-address",
+        "127.0.0.1:0",
+        "--scheduler-file",
+        tmp_path / "s.json",
+    ]
     sparse_slide(tmp_path / "a.tif")
     with ExitStack() as stack:
 
         def start(*arguments):
-            process = subprocess.Popen([sys.executable, "-m", "dask", *arguments, *common], stderr=subprocess.DEVNULL, cwd=tmp_path)
+            process = subprocess.Popen(
+                [sys.executable, "-m", "dask", *arguments, *common], stderr=subprocess.DEVNULL, cwd=tmp_path
+            )
             stack.enter_context(process)
             stack.callback(process.kill)
             return process
@@ -93,7 +103,9 @@ def test_a_real_scheduler_with_tls_loses_a_worker_and_gains_another(tmp_path, cl
 
 def test_a_worker_says_what_it_cannot_see(tmp_path):
     cell_slide(tmp_path / "a.tif", 300, 300)
-    job = make_job(find_slides([tmp_path / "a.tif"])[0], tmp_path / "results/a", with_model_defaults(RunSettings(scheduler="x")))
+    job = make_job(
+        find_slides([tmp_path / "a.tif"])[0], tmp_path / "results/a", with_model_defaults(RunSettings(scheduler="x"))
+    )
     with pytest.raises(UsageError, match="cannot see the results folder"):
         residents.require_sight(job, True)
     job.store.path.mkdir(parents=True)
@@ -150,7 +162,9 @@ def test_a_slide_on_s3_is_read_by_ranges(tmp_path, monkeypatch):
     server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
     server.start()
     settings = {"ENDPOINT_URL": "http://{}:{}".format(*server.get_host_and_port()), "EC2_METADATA_DISABLED": "true"}
-    for name, value in (settings | {"ACCESS_KEY_ID": "test", "SECRET_ACCESS_KEY": "test", "DEFAULT_REGION": "us-east-1"}).items():
+    for name, value in (
+        settings | {"ACCESS_KEY_ID": "test", "SECRET_ACCESS_KEY": "test", "DEFAULT_REGION": "us-east-1"}
+    ).items():
         monkeypatch.setenv(f"AWS_{name}", value)
     try:
         truth = sparse_slide(tmp_path / "a.tif")
@@ -161,7 +175,9 @@ def test_a_slide_on_s3_is_read_by_ranges(tmp_path, monkeypatch):
         assert result.folder == tmp_path / "results/day 1/a" and share_found(truth, written_boxes(result.folder)) > 0.8
 
         fetched, fetch = [], s3fs.S3File._fetch_range
-        monkeypatch.setattr(s3fs.S3File, "_fetch_range", lambda file, start, end: fetched.append(end - start) or fetch(file, start, end))
+        monkeypatch.setattr(
+            s3fs.S3File, "_fetch_range", lambda file, start, end: fetched.append(end - start) or fetch(file, start, end)
+        )
         read_region(open_slide(result.summary.source), Window(100, 100, 400, 400), (1, 1))
         assert 0 < sum(fetched) < (tmp_path / "a.tif").stat().st_size / 4
     finally:

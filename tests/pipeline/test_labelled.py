@@ -64,7 +64,9 @@ def test_a_table_pairs_slides_with_labels_and_points_become_boxes(tmp_path):
     cell_slide(tmp_path / "b.tif", seed=1)
     x, y = BOXES[0, :2] + 24
     (tmp_path / "marks.csv").write_text(f"X;Y;Class\n{x:g};{y:g};lsil\n")
-    (tmp_path / "data.csv").write_text("Our slides\n\nSlide;Labels;Patient;Status\na.tif;marks.csv;Ann;\n;;;\nb.tif;;ann;Negative\n")
+    (tmp_path / "data.csv").write_text(
+        "Our slides\n\nSlide;Labels;Patient;Status\na.tif;marks.csv;Ann;\n;;;\nb.tif;;ann;Negative\n"
+    )
     first, second = load(tmp_path / "data.csv", point_um=24)
     assert first.known.boxes.tolist() == [BOXES[0].tolist()]
     assert first.group == second.group != "ann" and second.known.diagnosis == "negative"

@@ -23,7 +23,9 @@ from wsi_pipeline.results.store import Store
 
 @pytest.fixture
 def screen(tmp_path, cluster):
-    return lambda *inputs, **options: run(inputs, tmp_path / "results", **{"cluster": cluster, "min_score": 0.2} | options)
+    return lambda *inputs, **options: run(
+        inputs, tmp_path / "results", **{"cluster": cluster, "min_score": 0.2} | options
+    )
 
 
 @pytest.fixture
@@ -48,7 +50,13 @@ def test_a_slide_of_several_chunks(tmp_path, screen):
     assert (summary["status"], summary["source"], "error" in summary) == ("complete", str(tmp_path / "a.tif"), False)
     features = json.loads((result.folder / "detections.geojson").read_text())["features"]
     assert len({uuid.UUID(feature["id"]) for feature in features}) == summary["assessment"]["findings"]
-    assert {feature["properties"]["classification"]["name"] for feature in features} <= {"ASC-US", "LSIL", "ASC-H", "HSIL", "SCC"}
+    assert {feature["properties"]["classification"]["name"] for feature in features} <= {
+        "ASC-US",
+        "LSIL",
+        "ASC-H",
+        "HSIL",
+        "SCC",
+    }
 
 
 def test_boxes_sit_on_their_cells_in_both_viewers(tmp_path, screen):
@@ -92,7 +100,9 @@ def test_a_table_gives_each_slide_its_scale_and_region(tmp_path, screen):
     (tmp_path / "list.csv").write_text("Path;MPP;ROI\r\na.png;0,5;left.geojson\r\ngone.svs;;\r\n")
     inside, gone = screen(tmp_path / "list.csv")
     found = written_boxes(inside.folder)
-    assert (found[:, 0] + found[:, 2]).max() / 2 <= 450 and share_found(boxes[abnormal & (boxes[:, 2] < 450)], found) > 0.7
+    assert (found[:, 0] + found[:, 2]).max() / 2 <= 450 and share_found(
+        boxes[abnormal & (boxes[:, 2] < 450)], found
+    ) > 0.7
     assert gone.status == "failed" and "no such file" in gone.summary.error
 
 
@@ -111,7 +121,10 @@ def test_what_is_redone_and_what_is_not(tmp_path, screen, no_workers):
     [first] = screen(slide)
     assert screen(slide, cluster=no_workers)[0].skipped
     [lower] = screen(slide, cluster=no_workers, min_score=0.01, formats=["asap"])
-    assert lower.summary.assessment.findings > first.summary.assessment.findings and (lower.folder / "detections.xml").exists()
+    assert (
+        lower.summary.assessment.findings > first.summary.assessment.findings
+        and (lower.folder / "detections.xml").exists()
+    )
     [every] = screen(slide, cluster=no_workers, normal_cells=True)
     assert share_found(cells()[1], written_boxes(every.folder)) > 0.9
     with pytest.raises(UsageError, match="scheduler"):
@@ -176,9 +189,13 @@ def test_a_plain_script_needs_no_main_guard_and_no_torch(tmp_path):
 
 
 def test_no_patient_detail_reaches_an_output(tmp_path, screen):
-    tiff(tmp_path / "<b>x.svs", cells()[0], description="Aperio Image Library\n900x700|MPP = 0.5|Patient = Confidential")
+    tiff(
+        tmp_path / "<b>x.svs", cells()[0], description="Aperio Image Library\n900x700|MPP = 0.5|Patient = Confidential"
+    )
     [result] = screen(tmp_path / "<b>x.svs")
-    assert not any(b"Confidential" in path.read_bytes() for path in Path(tmp_path / "results").rglob("*") if path.is_file())
+    assert not any(
+        b"Confidential" in path.read_bytes() for path in Path(tmp_path / "results").rglob("*") if path.is_file()
+    )
     for page in (result.folder / "report.html", tmp_path / "results/worklist.html"):
         assert "&lt;b&gt;x" in page.read_text("utf-8") and "<b>x" not in page.read_text("utf-8")
 

@@ -21,12 +21,17 @@ def labelled_folder(folder, seed=0, name="mine", of_abnormal=True, roi=True):
     folder.mkdir(exist_ok=True)
     pixels, boxes, abnormal = cells(900, 900, seed)
     leica(folder / f"Jane {seed}.scn", pixels, 700, 300)
-    qupath(folder / f"Jane {seed}.geojson", [(name, box) for box in boxes[abnormal == of_abnormal]] + [("ROI", [0, 0, 900, 900])] * roi)
+    qupath(
+        folder / f"Jane {seed}.geojson",
+        [(name, box) for box in boxes[abnormal == of_abnormal]] + [("ROI", [0, 0, 900, 900])] * roi,
+    )
     return folder
 
 
 def test_a_new_class_is_learned_even_if_the_shipped_model_calls_it_normal(tmp_path):
-    data, unseen = (labelled_folder(tmp_path / name, seed, of_abnormal=False) for seed, name in enumerate(["data", "unseen"]))
+    data, unseen = (
+        labelled_folder(tmp_path / name, seed, of_abnormal=False) for seed, name in enumerate(["data", "unseen"])
+    )
     train(data, model := tmp_path / "m.safetensors", steps=70, batch_size=6, crop_size=160)
     figures = evaluate(unseen, model=model, against="default", page=tmp_path / "e.html")
     assert figures["AP50"] > 85 and figures["AP_gain"] > 20 and not figures["warnings"]
@@ -39,9 +44,13 @@ def test_a_new_class_is_learned_even_if_the_shipped_model_calls_it_normal(tmp_pa
 
 
 def test_abnormal_labels_alone_keep_the_count_of_normal_cells(tmp_path, cluster):
-    train(labelled_folder(tmp_path / "data"), model := tmp_path / "m.safetensors", steps=60, batch_size=6, crop_size=160)
+    train(
+        labelled_folder(tmp_path / "data"), model := tmp_path / "m.safetensors", steps=60, batch_size=6, crop_size=160
+    )
     cell_slide(tmp_path / "a.tif", seed=3)
-    counts = run(tmp_path / "a.tif", tmp_path / "results", model=model, cluster=cluster)[0].summary.assessment.cells_by_class
+    counts = run(tmp_path / "a.tif", tmp_path / "results", model=model, cluster=cluster)[
+        0
+    ].summary.assessment.cells_by_class
     _, _, abnormal = cells(seed=3)
     assert counts == pytest.approx({"NILM": (~abnormal).sum(), "mine": abnormal.sum()}, abs=4)
 
@@ -98,7 +107,10 @@ def test_the_papers_recipe_runs_on_the_tianchi_layout(tmp_path):
     for folder in ("pos_0", "neg_0", "labels"):
         (tmp_path / folder).mkdir()
     cell_slide(tmp_path / "neg_0/T9.tif", 300, 300, 9)
-    marks = [{"x": x, "y": y, "w": 48, "h": 48, "class": "pos"} for x, y, _, _ in cell_slide(tmp_path / "pos_0/T1.tif", 500, 500).tolist()]
+    marks = [
+        {"x": x, "y": y, "w": 48, "h": 48, "class": "pos"}
+        for x, y, _, _ in cell_slide(tmp_path / "pos_0/T1.tif", 500, 500).tolist()
+    ]
     (tmp_path / "labels/T1.json").write_text(json.dumps([*marks, {"x": 0, "y": 0, "w": 500, "h": 500, "class": "roi"}]))
     options = {"config": WORKFLOWS / "paper.toml", "mpp": 0.5}
     card = train(tmp_path, tmp_path / "m.safetensors", **options, **QUICK)

@@ -81,7 +81,10 @@ def test_every_encoding_gives_the_same_pixels(tmp_path, name):
 @pytest.mark.parametrize("name", ["cmu-1-small-region.svs", "csf_pap.svs", "tcga-cr-7395-01a-01-ts1.svs"])
 def test_scanner_files_read_as_in_openslide(name):
     expected = openslide.OpenSlide(SHARED / "slides" / name).read_region((1000, 1200), 0, (600, 500))
-    assert error(read(SHARED / "slides" / name, Window(1000, 1200, 1600, 1700)).pixels, np.asarray(expected)[..., :3]) < 0.5
+    assert (
+        error(read(SHARED / "slides" / name, Window(1000, 1200, 1600, 1700)).pixels, np.asarray(expected)[..., :3])
+        < 0.5
+    )
 
 
 @pytest.fixture(scope="module")
@@ -142,6 +145,16 @@ def test_the_sharpest_plane_of_a_stack_is_read(tmp_path):
     canvas = index_slide(source, model_mpp=0.5, tile_size=1000, overlap=96).canvas
     assert (canvas.focal_planes, canvas.focal_plane) == (4, 3)
     assert error(canvas.read(WHOLE).pixels, PIXELS) < 2.5
+
+
+def test_a_label_is_never_taken_for_the_scan_and_no_scene_is_left_out(tmp_path):
+    for second in ("label", "scene 2"):
+        with tifffile.TiffWriter(tmp_path / f"{second}.ome.tif") as file:
+            file.write(PIXELS, tile=(256, 256), metadata={"Name": "scene 1"})
+            file.write(np.zeros((1000, 1000, 3), np.uint8), metadata={"Name": second})
+    assert (read(tmp_path / "label.ome.tif").pixels == PIXELS).all()
+    with pytest.raises(SlideError, match="2 separate scans"):
+        open_slide(tmp_path / "scene 2.ome.tif")
 
 
 def test_the_levels_of_an_ome_pyramid_are_used(tmp_path):

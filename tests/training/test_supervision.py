@@ -34,8 +34,13 @@ def dots(tmp_path_factory):
     middles = np.array([[200, 200], [500, 640], [700, 1000], [20, 700]])
     for x, y in middles:
         pixels[y - 16 : y + 16, x - 16 : x + 16] = 0
-    slide = index_slide(tiff(tmp_path_factory.mktemp("dots") / "a.tif", pixels, 0.25), model_mpp=0.5, tile_size=1000, overlap=96)
-    return replace(slide, labels=Labels(as_boxes(np.hstack([middles - 48, middles + 48])), (HSIL,) * 4, shapely.box(0, 0, 900, 1200)))
+    slide = index_slide(
+        tiff(tmp_path_factory.mktemp("dots") / "a.tif", pixels, 0.25), model_mpp=0.5, tile_size=1000, overlap=96
+    )
+    return replace(
+        slide,
+        labels=Labels(as_boxes(np.hstack([middles - 48, middles + 48])), (HSIL,) * 4, shapely.box(0, 0, 900, 1200)),
+    )
 
 
 def batches(slide, classes=(HSIL,), seed=0):
@@ -51,7 +56,9 @@ def test_the_dynamic_threshold_is_the_papers():
 def test_boxes_follow_their_cells_and_unlabelled_ground_is_never_background(dots, step):
     batch = {name: tensor.numpy() for name, tensor in batches(dots)[step].items()}
     whole = 0
-    for pixels, boxes, codes, ground in zip(*(batch[name] for name in ("pixels", "boxes", "codes", "ground")), strict=True):
+    for pixels, boxes, codes, ground in zip(
+        *(batch[name] for name in ("pixels", "boxes", "codes", "ground")), strict=True
+    ):
         for x, y in centres(boxes[(codes != PADDING) & ((boxes[:, 2:] - boxes[:, :2]).min(1) > 47.9)]).astype(int):
             assert pixels[y - 3 : y + 4, x - 3 : x + 4].max() < 30
             whole += 1
@@ -69,7 +76,9 @@ def test_ground_is_not_background_while_normal_cells_are_unmarked(dots):
     assert batches(dots, (HSIL, NILM))[0]["ground"].max() == Ground.NO_FINDING
 
 
-@pytest.mark.parametrize(("ground", "lowered"), [(Ground.UNKNOWN, []), (Ground.NO_FINDING, [1]), (Ground.BACKGROUND, [1, 2])])
+@pytest.mark.parametrize(
+    ("ground", "lowered"), [(Ground.UNKNOWN, []), (Ground.NO_FINDING, [1]), (Ground.BACKGROUND, [1, 2])]
+)
 def test_each_kind_of_ground_rules_out_only_its_own_classes(ground, lowered):
     torch.manual_seed(0)
     detector = Detector(PRESETS["compact"].model_copy(update={"anchors": ((48, 48),)}), 2)
@@ -107,7 +116,11 @@ def test_the_classes_of_a_fine_tuned_model(dots, labelled, expected):
 
 def copies(slide, count, **facts):
     return [
-        replace(slide, canvas=slide.canvas.model_copy(update={"fingerprint": f"f{n}"}), labels=replace(slide.labels, **{"patient": f"p{n // 2}"} | facts))
+        replace(
+            slide,
+            canvas=slide.canvas.model_copy(update={"fingerprint": f"f{n}"}),
+            labels=replace(slide.labels, **{"patient": f"p{n // 2}"} | facts),
+        )
         for n in range(count)
     ]
 

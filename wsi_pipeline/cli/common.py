@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -34,7 +34,7 @@ def progress_bar(title: str) -> Iterator[Callable[[float, float], None]]:
     from rich.console import Console
     from rich.progress import Progress, TimeElapsedColumn
 
-    columns = *Progress.get_default_columns(), "left,", TimeElapsedColumn(), "spent"
+    columns: tuple[Any, ...] = *Progress.get_default_columns(), "left,", TimeElapsedColumn(), "spent"
     console = Console(stderr=True, soft_wrap=True)
     with Progress(
         *columns,

@@ -51,7 +51,7 @@ class Engine:
         region = canvas.read(window)
         views = [region.pixels[Window(*tile).within(window)] for tile in tiles.tolist()]
         focus = np.array([measure_focus(view) for view in views], np.float32)
-        seconds: Counter[str] = Counter({"read": time.thread_time() - started})  # type: ignore[dict-item]
+        seconds: Counter[str] = Counter({"read": time.thread_time() - started})
 
         def timed(rows: list[int]) -> tuple[list[TileCells], float]:
             started = time.thread_time()

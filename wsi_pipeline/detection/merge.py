@@ -29,10 +29,9 @@ def merge(raw: RawBoxes, canvas: Canvas, grid: Grid, classes: tuple[CellClass, .
         middle, cores = centres(canvas.from_level0(boxes[shared])), grid.cores(tiles)
         owned = ((middle >= cores[:, :2]) & (middle < cores[:, 2:])).all(1)
         near = Detections(boxes[shared], probabilities[shared], classes)
-        kept[shared] = _resolve(near, canvas.to_level0(tiles), is_piece, owned)
+        kept[shared] = _resolve(near, canvas.to_level0(tiles), np.asarray(is_piece), np.asarray(owned))
         boxes[shared], probabilities[shared] = near.boxes, near.probabilities
-    x0, y0, x1, y1 = canvas.bounds
-    boxes = boxes.clip(np.float32([x0, y0, x0, y0]), np.float32([x1, y1, x1, y1]))
+    boxes = boxes.clip(*np.tile(np.array(canvas.bounds, np.float32).reshape(2, 2), 2))
     return Detections(boxes, probabilities, classes)[kept & (areas(boxes) > 0)]
 
 

@@ -17,13 +17,11 @@ RESAMPLES = 1000
 Figures = dict[str, Any]
 
 
-def rounded(value: float, digits: int = 3) -> float | None:
+def rounded(value: float | np.floating, digits: int = 3) -> float | None:
     return round(float(value), digits) if np.isfinite(value) else None
 
 
-def interval(
-    statistic: Callable[[np.ndarray], float], groups: Sequence[str], digits: int = 3
-) -> list[float | None] | None:
+def interval(statistic: Callable[[np.ndarray], float], groups: Sequence[str], digits: int = 3) -> list[float] | None:
     """The 95% range of `statistic(weights)` when whole groups are redrawn. The draws are the same for every model."""
     names, group = np.unique(groups, return_inverse=True)
     if len(names) < 2:
@@ -33,7 +31,7 @@ def interval(
         np.bincount(rng.integers(len(names), size=len(names)), minlength=len(names))[group] for _ in range(RESAMPLES)
     )
     values = [value for value in map(statistic, draws) if np.isfinite(value)]
-    return [rounded(end, digits) for end in np.percentile(values, [2.5, 97.5])] if values else None
+    return [round(float(end), digits) for end in np.percentile(values, [2.5, 97.5])] if values else None
 
 
 def curves(cases: Sequence[Comparison], rules: list[Rule], area: tuple[float, float] = (0, np.inf)) -> list[Curve]:
@@ -42,7 +40,7 @@ def curves(cases: Sequence[Comparison], rules: list[Rule], area: tuple[float, fl
 
 def coco_figures(cases: Sequence[Comparison], by_size: bool = True) -> Figures:
     *by_iou, by_centre = (curve.average_precision() for curve in curves(cases, [*COCO_IOUS, "centre"]))
-    figures = {"AP": np.mean(by_iou), "AP50": by_iou[0], "AP75": by_iou[5], "AP_centre": by_centre}
+    figures: Figures = {"AP": np.mean(by_iou), "AP50": by_iou[0], "AP75": by_iou[5], "AP_centre": by_centre}
     for name, area in COCO_SIZES.items() if by_size else ():
         figures[f"AP_{name}"] = np.mean([curve.average_precision() for curve in curves(cases, COCO_IOUS, area)])
     return {name: rounded(float(value), 1) for name, value in figures.items()}

@@ -51,7 +51,7 @@ def match(case: Comparison, rules: list[Rule], area: tuple[float, float] = (0, n
     boxes, truth = case.boxes[rows], case.truth[columns]
     overlap = iou(boxes, truth)
     middle = centres(boxes)
-    inside = ((middle >= truth[:, :2]) & (middle <= truth[:, 2:])).all(1)
+    inside = np.asarray(((middle >= truth[:, :2]) & (middle <= truth[:, 2:])).all(1))
     nearness = -np.linalg.norm(middle - centres(truth), axis=1)
     counts = case.truth_judged & (areas(case.truth) >= area[0]) & (areas(case.truth) <= area[1])
     can_be_false = case.judged & (areas(case.boxes) >= area[0]) & (areas(case.boxes) <= area[1])

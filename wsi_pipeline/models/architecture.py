@@ -24,22 +24,22 @@ class Stage(Strict):
     heads: int = Field(ge=1)
     pool: int = Field(ge=1)
     """Keys and values are averaged over squares of this many tokens."""
-    expansion: int = Field(4, ge=1, le=16)
+    expansion: int = Field(default=4, ge=1, le=16)
     window: int | None = None
     """Attention stays within squares of this many tokens, so that a score does not depend on the tile's size."""
 
 
 class Architecture(Strict):
-    stem: str | None = Field(None, pattern=TIMM_NAME)
+    stem: str | None = Field(default=None, pattern=TIMM_NAME)
     """A timm network that supplies the maps at `stem_strides`."""
     stem_strides: tuple[int, ...] = ()
-    stages: tuple[Stage, ...] = Field((), max_length=4)
+    stages: tuple[Stage, ...] = Field(default=(), max_length=4)
     feed_forward: Literal["improved", "plain"] = "improved"
-    dropout: float = Field(0.1, ge=0, lt=1)
+    dropout: float = Field(default=0.1, ge=0, lt=1)
     neck_width: int = Field(ge=8, le=1024)
     head_width: int = Field(ge=8, le=4096)
     roi_size: int = Field(ge=1, le=14)
-    anchors: tuple[Anchor, ...] = Field((), max_length=64)
+    anchors: tuple[Anchor, ...] = Field(default=(), max_length=64)
 
     @property
     def strides(self) -> list[int]:

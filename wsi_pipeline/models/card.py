@@ -65,7 +65,7 @@ class DetectorCard(Card):
     classes: tuple[CellClass, ...] = Field(min_length=1)
     mpp: float = Field(gt=0)
     overlap: int = Field(ge=0)
-    threshold: float = Field(0.5, ge=0, le=1)
+    threshold: float = Field(default=0.5, ge=0, le=1)
     calibration: tuple[float, float] = (1.0, 0.0)
     """Slope and shift applied to the logit of the score."""
 

@@ -57,7 +57,9 @@ class ReducedAttention(nn.Module):
             part.flatten(1, 2).unflatten(2, (self.heads, -1)).transpose(1, 2)
             for part in (self.query(tokens), *self.key_value(pooled).chunk(2, -1))
         )
-        attended: Tensor = self.out(F.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2))
+        # With so few keys, the plain formula is faster than the fused kernel, above all in training on a CPU.
+        weights = (query @ (key * key.shape[-1] ** -0.5).mT).softmax(-1)
+        attended: Tensor = self.out((weights @ value).transpose(1, 2).flatten(2))
         return attended.view(tokens.shape)
 
 

@@ -1,5 +1,8 @@
 """Which device to use, and which precision it is fast at."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 
 from wsi_pipeline.core.errors import UsageError
@@ -20,3 +23,14 @@ def choose_dtype(device: torch.device, precision: str) -> torch.dtype:
     # oneDNN also claims bfloat16 where it only emulates it, which is slower than float32.
     native = torch.cpu._is_avx512_bf16_supported() and torch.backends.mkldnn.is_available()
     return torch.bfloat16 if native and torch.ops.mkldnn._is_mkldnn_bf16_supported() else torch.float32
+
+
+@contextmanager
+def one_thread_per_tile() -> Iterator[None]:
+    """A tile per thread beats threads per tile, and gives the same boxes on any number of cores."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)

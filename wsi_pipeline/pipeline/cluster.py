@@ -87,10 +87,11 @@ class Cluster:
         given: dict[str, Any] = {name: str(path) for name, path in files.items() if path}
         try:
             security = Security(require_encryption=True, **given) if given else None
-            client = Client(settings.scheduler, security=security, set_as_default=False, timeout=15)
+            client: Client = Client(settings.scheduler, security=security, set_as_default=False, timeout=15)
         except (OSError, ValueError, TypeError, RuntimeError) as error:
             raise UsageError(f"cannot use the Dask scheduler at {settings.scheduler}: {error}") from error
-        return self._stack.enter_context(client)
+        self._stack.enter_context(client)
+        return client
 
     def _start(self) -> "Client":
         scratch = Path(
@@ -117,7 +118,7 @@ class Cluster:
                 scheduler_kwargs={"dashboard": bool(dashboard)},
             )
         self._stack.enter_context(local)
-        client = self._stack.enter_context(Client(local, set_as_default=False))
+        client: Client = self._stack.enter_context(Client(local, set_as_default=False))
         keys = {
             name: getattr(security, name)
             for name in ("require_encryption", "tls_ca_file", "tls_worker_cert", "tls_worker_key")

@@ -15,9 +15,11 @@ from wsi_pipeline.core.files import atomic_write
 
 MPP = 0.5
 _TILE, _SPRITE, _CELL_BOX = 256, 160, 48
-_GLASS = np.float32([244, 243, 246])
-_CYTOPLASM = np.float32([[0.55, 0.2, 0.14], [0.42, 0.24, 0.1], [0.06, 0.42, 0.3], [0.04, 0.3, 0.55]])  # optical density
-_NUCLEUS = np.float32([1.0, 1.15, 0.62])
+_GLASS = np.array([244, 243, 246], np.float32)
+_CYTOPLASM = np.array(
+    [[0.55, 0.2, 0.14], [0.42, 0.24, 0.1], [0.06, 0.42, 0.3], [0.04, 0.3, 0.55]], np.float32
+)  # optical density
+_NUCLEUS = np.array([1.0, 1.15, 0.62], np.float32)
 
 
 def draw_cells(

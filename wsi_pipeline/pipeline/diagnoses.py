@@ -37,7 +37,8 @@ def evaluate_diagnoses(table: str | Path, results: str | Path) -> Figures:
     if not by_name:
         raise UsageError(f"{results}: no results were found there")
     rows = read_table(Path(table), _COLUMNS, ["slide", "diagnosis"])
-    scores, flagged, used = [], [], set()
+    scores, flagged = [], []
+    used: set[str] = set()
     for row in rows:
         found = by_name.get(row.path("slide").casefold()) or by_name.get(
             row.text("slide").replace("\\", "/").casefold(), []

@@ -8,6 +8,7 @@ from typing import Any
 
 from wsi_pipeline.core.errors import FileError
 from wsi_pipeline.models.card import DEFAULT_MODEL, DetectorCard
+from wsi_pipeline.models.hardware import one_thread_per_tile
 from wsi_pipeline.pipeline.cluster import worker_layout
 from wsi_pipeline.pipeline.inputs import find_slides
 from wsi_pipeline.pipeline.job import build_index, for_slide, with_model_defaults
@@ -59,6 +60,7 @@ def dry_run(
     )
 
 
+@one_thread_per_tile()
 def _cost_per_megapixel(index: SlideIndex, settings: RunSettings) -> tuple[float, float]:
     engine = load_engine(settings.model, "", settings.device, settings.precision)
     chunks = index.grid.chunks(index.tiles)

@@ -19,6 +19,7 @@ from wsi_pipeline.evaluation.cases import compare, fair_rule, labelled_part
 from wsi_pipeline.evaluation.figures import Figures
 from wsi_pipeline.evaluation.matching import Comparison, Rule, on_ground
 from wsi_pipeline.models.card import DEFAULT_MODEL, DetectorCard, model_digest
+from wsi_pipeline.models.hardware import one_thread_per_tile
 from wsi_pipeline.pipeline.job import with_model_defaults
 from wsi_pipeline.pipeline.labelled import Say, load_data
 from wsi_pipeline.pipeline.residents import load_engine
@@ -91,7 +92,11 @@ def _detect(
             return refine(cells, slide.canvas, settings.refine, settings.min_score, settings.device, settings.precision)
         return cells
 
-    with ThreadPoolExecutor(usable_cores()) as pool, ThreadPoolExecutor(usable_cores()) as readers:
+    with (
+        one_thread_per_tile(),
+        ThreadPoolExecutor(usable_cores()) as pool,
+        ThreadPoolExecutor(usable_cores()) as readers,
+    ):
         found = list(readers.map(detect, slides))
     fingerprints = {slide.canvas.fingerprint for slide in slides}
     seen, tuned = (len(fingerprints.intersection(used)) for used in (card.provenance.seen, card.provenance.tuned_on))

@@ -50,24 +50,22 @@ def _card(path: Path, digest: str) -> DetectorCard:
 
 @lru_cache(maxsize=2)
 def load_engine(model: Path | None, _digest: str, device: str, precision: str) -> "Engine":
-    import cv2
-    import torch
-
     from wsi_pipeline.detection.engine import Engine
     from wsi_pipeline.models.hardware import choose_device, choose_dtype
     from wsi_pipeline.models.weights import load_detector
 
-    # A tile per thread beats threads per tile, and gives the same boxes on any number of cores.
-    torch.set_num_threads(1)
-    cv2.setNumThreads(0)
     chosen = choose_device(device)
     return Engine(*load_detector(model or DEFAULT_MODEL), chosen, choose_dtype(chosen, precision))
 
 
 @cache
 def _pool() -> ThreadPoolExecutor:
+    import cv2
+    import torch
     from distributed import get_worker
 
+    torch.set_num_threads(1)  # for good: a worker is ours alone
+    cv2.setNumThreads(0)
     try:
         threads = get_worker().state.nthreads
     except ValueError:  # called without Dask

@@ -55,7 +55,7 @@ def explain(
             ).all(1)
             boxes = boxes[scores >= min(card.threshold, max([1e-6, *scores.tolist()]))]
         else:
-            boxes = torch.from_numpy(canvas.from_level0(cells) - np.float32([left, top, left, top]))
+            boxes = torch.from_numpy(canvas.from_level0(cells) - np.array([left, top, left, top], np.float32))
     picture = view(canvas, area, 1024)
     if not len(boxes):
         return picture, np.zeros(0, np.float32)
@@ -70,7 +70,10 @@ def explain(
         [[(shown[2] - shown[0]) / columns, 0, shown[0] - left], [0, (shown[3] - shown[1]) / rows, shown[1] - top]]
     )
     heat = cv2.warpAffine(
-        heat / max(heat.max(), 1e-12), onto, (columns, rows), flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+        (heat / max(heat.max(), 1e-12)).astype(np.float32),
+        onto,
+        (columns, rows),
+        flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,
     )
     slope, shift = card.calibration
     return View(tinted(picture.pixels, heat), picture.box), (odds.detach() * slope + shift).sigmoid().numpy()

@@ -58,7 +58,7 @@ class ArraySlide(Slide):
 
 
 def paint_quarters(slide: Slide, level: int, window: Window, out: Pixels) -> list[Window]:
-    """After a failed read, try again in parts, so that only the damaged area is lost."""
+    """Paint in four parts. After a failed read, this narrows the loss down to the damaged area."""
     if max(window.width, window.height) <= 128:
         return [window]
     x0, y0, x1, y1 = window

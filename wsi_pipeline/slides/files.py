@@ -84,9 +84,8 @@ def _dicom_series(folder: Path, _changed: int) -> dict[Path, str | None]:
 
     def series_of(file: Path) -> str | None:
         try:
-            return pydicom.dcmread(file, specific_tags=["SeriesInstanceUID"], stop_before_pixels=True).get(
-                "SeriesInstanceUID"
-            )  # type: ignore[no-any-return]
+            header = pydicom.dcmread(file, specific_tags=["SeriesInstanceUID"], stop_before_pixels=True)
+            return str(header.get("SeriesInstanceUID", ""))
         except (pydicom.errors.InvalidDicomError, OSError, EOFError):
             return None  # it then fails as a slide of its own, with the reader's message
 

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
+import cv2
 import numpy as np
 
 from wsi_pipeline.core.boxes import Boxes, Pixels, as_boxes
@@ -129,8 +130,11 @@ def paint_samples(out: Pixels, samples: np.ndarray) -> None:
     """Draw RGB or RGBA samples of 8 or 16 bits. Transparent ones leave the glass below them."""
     if samples.dtype != np.uint8:
         samples = (samples >> 8).astype(np.uint8)
-    if samples.shape[2] == 3 or samples[..., 3].min() == 255:
-        out[:] = samples[..., :3]
-    else:
-        alpha = samples[..., 3:].astype(np.uint16)
-        out[:] = (samples[..., :3] * alpha + out * (255 - alpha) + 127) // 255
+    if samples.shape[2] == 3:
+        out[:] = samples
+        return
+    colours, alpha = cv2.cvtColor(samples, cv2.COLOR_RGBA2RGB), cv2.extractChannel(samples, 3)
+    if alpha.min() < 255:
+        share = alpha.astype(np.float32) / 255
+        colours = cv2.blendLinear(colours, out, share, 1 - share)
+    out[:] = colours

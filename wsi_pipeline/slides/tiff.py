@@ -1,5 +1,6 @@
 """The TIFF family (Aperio, generic and OME pyramids), local or remote, decoded tile by tile."""
 
+import re
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -25,6 +26,8 @@ _MICRONS_PER_OME_UNIT = {"nm": 1e-3, "µm": 1, "μm": 1, "um": 1, "mm": 1e3, "cm
 _NDPI_FOCAL_OFFSET = 65424
 _ADOBE_RGB_MARKER = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00\x00"
 _APERIO_JPEG2000_YCBCR = 33003
+_ASSOCIATED = re.compile(r"^(label|macro|overview|thumbnail)( image)?$", re.IGNORECASE)
+_LARGEST_LABEL_PIXELS = 8_000_000
 
 
 def open_tiff(source: str) -> Slide:
@@ -36,7 +39,7 @@ def open_tiff(source: str) -> Slide:
             raise SlideError(
                 source, "Leica, Ventana and Philips slides are read by OpenSlide, from an undamaged local file"
             )
-        series = max(tiff.series, key=lambda series: series.keyframe.imagewidth * series.keyframe.imagelength)
+        series = _scan_of(source, tiff)
         page = series.keyframe
         stacks = [[plane for plane in level.pages if plane is not None] for level in series.levels]
         for plane in (plane for planes in stacks for plane in planes):
@@ -60,6 +63,21 @@ def open_tiff(source: str) -> Slide:
 def ndpi_focal_planes(source: str) -> int:
     with tifffile.TiffFile(source) as tiff:
         return max(1, len({page.aspage().tags.valueof(_NDPI_FOCAL_OFFSET) for page in tiff.pages} - {None}))
+
+
+def _scan_of(source: str, tiff: tifffile.TiffFile) -> tifffile.TiffPageSeries:
+    """The scan itself: never the label, and never one of several scenes with the others silently left out."""
+    images = tiff.series[:1] if tiff.is_svs else [each for each in tiff.series if not _ASSOCIATED.search(each.name)]
+    if not images:
+        raise SlideError(source, "it holds a label or overview, but no scan")
+    shapes = np.array([(each.keyframe.imagewidth, each.keyframe.imagelength) for each in images], float)
+    pixels, aspects = shapes.prod(1), shapes[:, 0] / shapes[:, 1]
+    largest = int(pixels.argmax())
+    is_reduction = (np.abs(aspects / aspects[largest] - 1) < 0.02) & (pixels < pixels[largest] / 3)
+    scenes = np.count_nonzero(~is_reduction & (pixels >= min(_LARGEST_LABEL_PIXELS, pixels[largest] / 2)))
+    if scenes > 1:
+        raise SlideError(source, f"it holds {scenes} separate scans; export each to its own file, as QuPath can")
+    return images[largest]
 
 
 def _arrays(series: tifffile.TiffPageSeries) -> list[Any]:

@@ -15,6 +15,7 @@ from wsi_pipeline.slides.slide import Level, Slide, Window, paint_samples
 from wsi_pipeline.slides.tiff import ndpi_focal_planes
 
 _READ_BY_TIFF_READER = (None, "aperio", "generic-tiff")
+_MAX_READ_PIXELS = 1 << 21  # each read is copied several times on its way to an array
 
 
 def needs_openslide(source: str) -> bool:
@@ -73,6 +74,8 @@ class VendorSlide(Slide):
         return self._handles[thread]
 
     def paint(self, level: int, window: Window, out: Pixels) -> list[Window]:
+        if window.width * window.height > _MAX_READ_PIXELS:
+            return paint_quarters(self, level, window, out)
         downsample = self.levels[level].downsample
         corner = round(window.x0 * downsample), round(window.y0 * downsample)
         handle = self._handle()

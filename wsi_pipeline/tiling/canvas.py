@@ -76,4 +76,4 @@ def _shared_slide(_process: int, source: str, _revision: str, focal_plane: int |
 
 @lru_cache(maxsize=64)
 def _balance_table(glass: Colour) -> np.ndarray:
-    return (np.arange(256)[:, None] * (GLASS / np.array(glass))).round().clip(0, 255).astype(np.uint8)[None]
+    return np.asarray((np.arange(256)[None, :, None] * (GLASS / np.array(glass))).round().clip(0, 255), np.uint8)

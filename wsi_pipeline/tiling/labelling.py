@@ -24,7 +24,7 @@ class LabelSettings(Settings):
     table = "labels"
     classes: dict[str, str] = Field(default_factory=dict)
     """A name in the label files, to a role or to another class."""
-    point_um: float = Field(24, gt=0)
+    point_um: float = Field(default=24, gt=0)
     """Side of the box that a point becomes."""
     negative: tuple[str, ...] = ()
     """Patterns for the paths of slides that hold no finding."""

@@ -112,4 +112,4 @@ def _glass_colour(slide: Slide, colours: Pixels, scanned: Flags) -> Colour:
 def _between(pixels: np.ndarray, low: ArrayLike, high: ArrayLike) -> np.ndarray:
     """255 where all three channels lie in the range, else 0."""
     lowest, highest = (tuple(np.broadcast_to(limit, 3).tolist()) for limit in (low, high))
-    return np.asarray(cv2.inRange(pixels, lowest, highest))  # type: ignore[call-overload]
+    return np.asarray(cv2.inRange(pixels, lowest, highest))

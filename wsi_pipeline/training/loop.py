@@ -13,7 +13,6 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from wsi_pipeline.core.errors import PipelineError
 from wsi_pipeline.core.files import atomic_write
@@ -155,12 +154,11 @@ class Curves:
 
 @contextmanager
 def _fast_gradients(network: nn.Module, device: torch.device) -> Iterator[None]:
-    """Step around two CPU kernels whose bfloat16 gradients are five to ten times slower than the plain way."""
+    """On a CPU, wide or strided depthwise convolutions stay in float32, where their gradient is eight times faster."""
     with ExitStack() as stack:
         if device.type == "cpu" and torch.is_autocast_enabled("cpu"):
-            stack.enter_context(sdpa_kernel(SDPBackend.MATH))
             for conv in network.modules():
-                if isinstance(conv, nn.Conv2d) and conv.groups == conv.in_channels and conv.kernel_size[0] > 3:
+                if isinstance(conv, nn.Conv2d) and conv.groups > 1 and (conv.kernel_size[0] > 3 or conv.stride[0] > 1):
                     stack.enter_context(conv.register_forward_pre_hook(_leave_autocast))
                     stack.enter_context(conv.register_forward_hook(_enter_autocast))
         yield

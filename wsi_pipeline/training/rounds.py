@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -64,6 +65,10 @@ def train_rounds(
         return curves[-1].average_precision()
 
     rounds = settings.rounds or (2 if settings.pseudo_labels and not (job.parent or settings.teacher) else 1)
+
+    def watch_round(number: int, progress: float, figures: dict[str, float]) -> None:
+        watch((number + progress) / rounds, figures)
+
     mode = "fine-tune" if job.parent else "anew"
     crop_size = settings.crop_size or crop_size_for(job.train)
     previous = job.parent
@@ -117,8 +122,8 @@ def train_rounds(
             schedule,
             folder,
             validate if val else None,
-            lambda progress, figures, number=number: watch((number + progress) / rounds, figures),
-        )  # type: ignore[misc]
+            partial(watch_round, number),
+        )
         if rank == 0:
             say(f"round {number + 1} of {rounds}: {done} steps of {batches.batch_size} crops")
             save_model(previous, detector.state_dict(), job.card)

@@ -168,7 +168,7 @@ class Batches(torch.utils.data.Dataset[dict[str, torch.Tensor]]):
         ground = np.where(shapely.contains_xy(source.complete, x, y), source.ground, Ground.UNKNOWN).astype(np.uint8)
         near = ((source.boxes[:, 2:] > needed[:2]) & (source.boxes[:, :2] < needed[2:])).all(1)
         whole = posed_boxes(source.boxes[near], matrix, self.keep_size)
-        boxes = whole.clip(0, np.float32([width, height, width, height]))
+        boxes = whole.clip(0, np.array([width, height, width, height], np.float32))
         middle_inside = ((centres(whole) >= 0) & (centres(whole) < (width, height))).all(1)
         shown = (middle_inside | (sizes(boxes).min(1) >= 64)) & (sizes(boxes).min(1) >= 4)
         for box in boxes[shown]:  # so that a near miss is known to be one, even where nothing else is labelled

@@ -13,29 +13,29 @@ Share = Annotated[float, Field(ge=0, le=1)]
 class Schedule(Strict):
     """How any network is optimised."""
 
-    steps: int | None = Field(None, ge=1)
-    minutes: float | None = Field(None, gt=0)
+    steps: int | None = Field(default=None, ge=1)
+    minutes: float | None = Field(default=None, gt=0)
     """The whole schedule is fitted into this time. With `steps` too, whichever ends first."""
     optimizer: Literal["adamw", "adam", "sgd"] = "adamw"
-    learning_rate: float | None = Field(None, gt=0)
+    learning_rate: float | None = Field(default=None, gt=0)
     momentum: Share = 0.9
-    weight_decay: float = Field(0.05, ge=0)
+    weight_decay: float = Field(default=0.05, ge=0)
     decay: Literal["cosine", "constant", "halving"] = "cosine"
-    halving_period: float = Field(0.25, gt=0, le=1)
+    halving_period: float = Field(default=0.25, gt=0, le=1)
     """With the decay "halving", the share of the schedule after which the rate halves."""
     warmup: Share = 0.04
     average_weights: bool = True
-    validations: int = Field(4, ge=1)
-    seed: int = Field(0, ge=0)
+    validations: int = Field(default=4, ge=1)
+    seed: int = Field(default=0, ge=0)
     device: Literal["auto", "cpu", "cuda"] = "auto"
     precision: Literal["auto", "fp32"] = "auto"
-    loader_workers: int | None = Field(None, ge=0)
+    loader_workers: int | None = Field(default=None, ge=0)
 
 
 class Augmentation(Strict):
     rotate: bool = True
     scale: Share = 0.12
-    stain: float = Field(1, ge=0, le=3)
+    stain: float = Field(default=1, ge=0, le=3)
     """Strength of the changes in stain, brightness and contrast."""
     degrade: Share = 0.35
     """Chance of each of blur, filtering, noise and JPEG."""
@@ -50,23 +50,23 @@ class TrainSettings(Settings, Schedule):
     preset: Literal["compact", "paper", "resnet"] | None = None
     architecture: dict[str, Any] = Field(default_factory=dict)
     """Changes to the preset."""
-    model_mpp: float | None = Field(None, gt=0)
-    mpp: float | None = Field(None, gt=0)
-    batch_size: int | None = Field(None, ge=1)
-    crop_size: int | None = Field(None, ge=64, le=2048, multiple_of=32)
+    model_mpp: float | None = Field(default=None, gt=0)
+    mpp: float | None = Field(default=None, gt=0)
+    batch_size: int | None = Field(default=None, ge=1)
+    crop_size: int | None = Field(default=None, ge=64, le=2048, multiple_of=32)
     iou: Literal["dynamic"] | Annotated[float, Field(gt=0, lt=1)] = "dynamic"
     augment: Augmentation = Augmentation()
     pseudo_labels: bool = False
     """Learn on unlabelled ground from a teacher's confident answers."""
-    rounds: int | None = Field(None, ge=1, le=8)
+    rounds: int | None = Field(default=None, ge=1, le=8)
     """Each round's model teaches the next, and finds hard negatives for it."""
     teacher: Path | None = None
     distil: Share = 0
     """The weight of the teacher's answer beside each label."""
-    val_share: float = Field(0.2, ge=0, lt=1)
+    val_share: float = Field(default=0.2, ge=0, lt=1)
     threshold: Share | None = None
     calibration: tuple[float, float] | None = None
-    processes: int | None = Field(None, ge=1)
+    processes: int | None = Field(default=None, ge=1)
     """Unset, one per GPU."""
     credit: str = ""
     caveat: str = ""

@@ -1,0 +1,27 @@
+PYTHON ?= python3
+BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
+
+.PHONY: demo run test lint install
+
+demo: install
+	$(BIN)/wsi-pipeline demo
+
+run: install
+	$(if $(SLIDE),,$(error name the slide: make run SLIDE=path))
+	$(BIN)/wsi-pipeline run "$$SLIDE" $(OPTIONS)
+
+test: install
+	$(BIN)/pytest
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable ".[classify,kfb,remote,serve,dev]"
+	touch $@
