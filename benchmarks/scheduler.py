@@ -50,6 +50,4 @@ with tempfile.TemporaryDirectory() as scratch, Cluster(settings) as cluster:
         most_tasks = max(most_tasks, len(cluster.client.futures))
     batch.close()
     grown = (process.memory_info().rss - before) / 2**20
-    print(
-        f"{SLIDES:,} slides: listed in {listed:.1f} s; over the first 100, {grown:.0f} MiB more and at most {most_tasks} tasks"
-    )
+    print(f"{SLIDES:,} slides: listed in {listed:.1f} s; 100 in, {grown:.0f} MiB more, at most {most_tasks} tasks")

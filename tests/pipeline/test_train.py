@@ -35,7 +35,7 @@ def test_a_new_class_is_learned_even_if_the_shipped_model_calls_it_normal(tmp_pa
     train(data, model := tmp_path / "m.safetensors", steps=70, batch_size=6, crop_size=160)
     figures = evaluate(unseen, model=model, against="default", page=tmp_path / "e.html")
     assert figures["AP50"] > 85 and figures["AP_gain"] > 20 and not figures["warnings"]
-    assert "Worst false alarms" in (tmp_path / "e.html").read_text("utf-8")
+    assert "FROC" in (tmp_path / "e.html").read_text("utf-8")
     assert "was trained on 1" in evaluate(data, model=model)["warnings"][0]
     assert b"Jane" not in model.read_bytes()
     with next(tmp_path.glob("m.training/*/round1/curves.csv")).open() as file:
