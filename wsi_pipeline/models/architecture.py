@@ -58,7 +58,7 @@ PRESETS = {
     "compact": Architecture(
         stem="mobilenetv3_large_100.ra_in1k",
         stem_strides=(8, 16),
-        stages=(Stage(stride=1, width=128, depth=2, heads=4, pool=4, expansion=2, window=16),),
+        stages=(Stage(stride=1, width=128, depth=2, heads=4, pool=3, expansion=2, window=12),),
         neck_width=64,
         head_width=256,
         roi_size=5,

@@ -3,10 +3,11 @@
 import logging
 from typing import Any
 
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from wsi_pipeline.core.errors import UsageError
-from wsi_pipeline.models.architecture import Architecture
+from wsi_pipeline.models.architecture import SIZE_MULTIPLE, Architecture
 from wsi_pipeline.models.encoder import EncoderStage
 
 
@@ -49,7 +50,23 @@ def _stem(name: str, strides: tuple[int, ...], pretrained: bool) -> Any:
     stem = timm_network(name, pretrained, features_only=True, out_indices=[s.bit_length() - 2 for s in strides])
     if hasattr(stem, "blocks"):  # the MobileNet family keeps the stages that nothing reads
         stem.blocks = stem.blocks[: stem.feature_info.get("stage")[-1]]
-    for module in list(stem.modules()):
-        if hasattr(module, "se"):  # its global pooling would make a cell's score depend on the rest of the tile
-            module.se = nn.Identity()
+        stride = 2
+        for block in (block for stage in stem.blocks for block in stage):
+            stride *= max(conv.stride[0] for conv in block.modules() if isinstance(conv, nn.Conv2d))
+            if hasattr(getattr(block, "se", None), "conv_reduce"):
+                block.se = LocalExcitation(block.se, stride)
     return stem
+
+
+class LocalExcitation(nn.Module):
+    """Squeeze-and-excite over 160 px. Its global mean would make a cell's score depend on the whole tile."""
+
+    def __init__(self, original: Any, stride: int) -> None:
+        super().__init__()
+        self.pool = max(1, SIZE_MULTIPLE // stride)
+        self.gate = nn.Sequential(original.conv_reduce, original.act1, original.conv_expand, original.gate)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        cells = F.avg_pool2d(maps, self.pool)
+        gate = self.gate(F.avg_pool2d(F.pad(cells, (2, 2, 2, 2), mode="replicate"), 5, 1))
+        return maps * F.interpolate(gate, scale_factor=self.pool)

@@ -28,7 +28,7 @@ from wsi_pipeline.training.settings import TrainSettings
 from wsi_pipeline.training.validation import validation_curve, validation_slides
 
 DEFAULT_STEPS = {"fine-tune": 2500, "anew": 12000}
-DEFAULT_RATE = {"fine-tune": 6e-4, "anew": 1.5e-3}
+DEFAULT_RATE = {"fine-tune": 6e-4, "anew": 1e-3}
 _SURVEY_MEGAPIXELS = {"cpu": 300, "cuda": 3000}
 _SURVEY_MEGAPIXELS_PER_MINUTE = {"cpu": 12, "cuda": 200}
 
@@ -100,7 +100,7 @@ def train_rounds(
             job.card.classes,
             settings.augment,
             crop_size=crop_size,
-            batch_size=settings.batch_size or max(2, {"cpu": 8, "cuda": 32}[device.type] * 256**2 // crop_size**2),
+            batch_size=settings.batch_size or max(2, {"cpu": 8, "cuda": 32}[device.type] * 240**2 // crop_size**2),
             unlabelled=settings.pseudo_labels and teacher is not None,
             seed=(settings.seed, number, rank),
         )

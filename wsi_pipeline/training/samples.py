@@ -1,6 +1,5 @@
 """Training crops, read through the tile index."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -93,16 +92,16 @@ class Batches(torch.utils.data.Dataset[dict[str, torch.Tensor]]):
         self.sources = [_source(slide, hint, classes) for slide, hint in zip(slides, hints, strict=True)]
         is_finding = np.array([cell_class.role.is_finding for cell_class in classes] + [False] * 3)
         spots: list[tuple[float, list[Boxes]]] = [
-            (0.36, [source.boxes[is_finding[source.codes]] for source in self.sources]),
-            (0.2, [source.boxes[~is_finding[source.codes] & (source.codes != ANY_FINDING)] for source in self.sources]),
-            (0.1, [source.boxes[source.codes == ANY_FINDING] for source in self.sources]),
-            (0.12, [slide.canvas.from_level0(hint.false_alarms) for slide, hint in zip(slides, hints, strict=True)]),
-            (0.22, [_ground_boxes(slide, source.complete) for slide, source in zip(slides, self.sources, strict=True)]),
+            (0.28, [source.boxes[is_finding[source.codes]] for source in self.sources]),
+            (0.3, [source.boxes[~is_finding[source.codes] & (source.codes != ANY_FINDING)] for source in self.sources]),
+            (0.07, [source.boxes[source.codes == ANY_FINDING] for source in self.sources]),
+            (0.14, [slide.canvas.from_level0(hint.false_alarms) for slide, hint in zip(slides, hints, strict=True)]),
+            (0.16, [_ground_boxes(slide, source.complete) for slide, source in zip(slides, self.sources, strict=True)]),
         ]
         if unlabelled:
             spots.append(
                 (
-                    0.15,
+                    0.07,
                     [
                         _ground_boxes(s, shapely.box(*s.canvas.extent) - source.complete.buffer(1))
                         for s, source in zip(slides, self.sources, strict=True)
@@ -223,7 +222,7 @@ def _ground_boxes(slide: SlideIndex, ground: shapely.Geometry) -> Boxes:
 
 
 def _pool(share: float, boxes: Sequence[Boxes]) -> _Pool:
-    """A slide counts by the square root of what it offers, so that no crowded one drowns the rest."""
+    """A crowded slide counts for less than its numbers, so that it does not drown the rest."""
     counts = [len(each) for each in boxes]
-    weights = np.repeat([1 / math.sqrt(max(1, count)) for count in counts], counts)
+    weights = np.repeat([max(1, count) ** -0.25 for count in counts], counts)
     return _Pool(share, np.repeat(np.arange(len(boxes)), counts), np.concatenate(boxes), np.cumsum(weights))

@@ -35,11 +35,11 @@ class Schedule(Strict):
 class Augmentation(Strict):
     rotate: bool = True
     scale: Share = 0.12
-    stain: float = Field(default=1, ge=0, le=3)
+    stain: float = Field(default=0.8, ge=0, le=3)
     """Strength of the changes in stain, brightness and contrast."""
-    degrade: Share = 0.35
+    degrade: Share = 0.3
     """Chance of each of blur, filtering, noise and JPEG."""
-    mosaic: Share = 0.4
+    mosaic: Share = 0.3
     """Chance that a crop is made of two, from any slides."""
 
 
