@@ -1,5 +1,5 @@
 // The deep-zoom slide, with boxes on one canvas above it. Coordinates are level-0 pixels of the whole plane.
-import { byId } from "/page.js";
+import { byId, showProblem } from "/page.js";
 import { CLASS, COLUMNS } from "/review.js";
 
 const MOST_OUTLINES = 1500;  // the lower-scoring rest in view are dots, which cost far less
@@ -23,6 +23,7 @@ export class Stage {
     this.opened = new Promise((resolve) => this.viewer.addOnceHandler("open", resolve));
     const on = (name, handler) => this.viewer.addHandler(name, handler);
     on("update-viewport", () => this.paint());
+    on("tile-load-failed", () => byId("problem") ?? showProblem("Part of the slide could not be loaded; reload the page."));
     on("canvas-key", (event) => { event.preventDefaultAction = true; });
     on("canvas-click", (event) => event.quick && !this.tool && onPick(this.keyAt(...this.toPlane(event.position))));
     on("canvas-press", (event) => { this.sketch = this.tool && [...this.toPlane(event.position), ...this.toPlane(event.position)]; });
