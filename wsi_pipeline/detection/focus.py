@@ -7,7 +7,8 @@ from wsi_pipeline.core.boxes import Floats, Pixels
 from wsi_pipeline.tiling.canvas import GLASS
 
 _ROW_STEP, _REACH, _EDGE = 16, 6, 20
-BLURRED_BELOW = 0.19
+BLURRED_BELOW = 0.195
+"""Sharp scans measure about 0.3, and this after a Gaussian blur of 1 µm."""
 
 
 def measure_focus(tile: Pixels) -> tuple[float, float]:
