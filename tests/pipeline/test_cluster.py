@@ -46,6 +46,14 @@ def test_a_reader_that_kills_its_process_loses_only_its_chunk(tmp_path, monkeypa
     assert share_found(truth[(truth[:, 0] < 3000) | (truth[:, 1] > 3000)], written_boxes(bad.folder)) > 0.8
 
 
+def test_a_worker_that_cannot_start_is_reported(tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text("import os\nos.write(2, b'broken installation')\nos._exit(3)")
+    monkeypatch.syspath_prepend(tmp_path)
+    cell_slide(tmp_path / "a.tif", 300, 300)
+    with pytest.raises(PipelineError, match="could not start:\nbroken installation"):
+        run(tmp_path / "a.tif", tmp_path / "results")
+
+
 def test_the_local_cluster_is_private(cluster):
     cluster.client.wait_for_workers(1)
     ours = [psutil.Process(), *map(psutil.Process, cluster.client.run(os.getpid).values())]

@@ -89,7 +89,7 @@ def test_memory_and_open_files_stay_flat_over_200_slides(tmp_path):
     for number in range(1, 201):
         (tmp_path / f"{number}.tif").hardlink_to(tmp_path / "0.tif")
         canvas.model_copy(update={"source": str(tmp_path / f"{number}.tif")}).read(Window(0, 0, 900, 700))
-        if number in (20, 200):
+        if number in (60, 200):
             gc.collect()
             used.append((len(process.open_files()), process.memory_info().rss))
     assert used[1][0] <= used[0][0] and used[1][1] - used[0][1] < 30e6

@@ -9,7 +9,6 @@ import subprocess
 import sys
 import tempfile
 import threading
-import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -17,13 +16,14 @@ from typing import TYPE_CHECKING, Any, Self
 from wsi_pipeline.core.errors import PipelineError, UsageError
 from wsi_pipeline.core.machine import usable_cores
 from wsi_pipeline.pipeline.settings import RunSettings
+from wsi_pipeline.pipeline.worker import READY
 
 if TYPE_CHECKING:
     from distributed import Client
 
 THREADS_PER_CPU_WORKER, THREADS_PER_GPU_WORKER = 4, 16
 BYTES_PER_WORKER = 3 << 29
-_MAX_FAILED_STARTS = 5
+_MAX_FAILED_STARTS, _KILLED = 4, -9
 _CONFIG = {
     "distributed.scheduler.allowed-failures": 0,  # the run itself retries, with the suspect alone
     "distributed.scheduler.http.routes": [],
@@ -193,20 +193,21 @@ class LocalWorker:
             )
 
     def _keep_running(self, line: bytes) -> None:
-        failed_starts = 0
+        failed_starts = 0.0
         while True:
-            process, started = self._process, time.monotonic()
+            process = self._process
             assert process.stdin is not None
             with process.stdin:
                 with suppress(OSError):  # it has died already
                     process.stdin.write(line)
                 status = process.wait()
-            raised = status == 1 and time.monotonic() - started < 60
-            failed_starts = failed_starts + 1 if raised else 0
             with self._changing:
                 if self._stopped:
                     return
+                log = self._log.read_text(errors="replace")
+                # A kill from outside says less about the next start than an error does.
+                failed_starts = 0 if READY in log else failed_starts + (0.2 if status == _KILLED else 1)
                 if failed_starts >= _MAX_FAILED_STARTS:
-                    self.failure = self._log.read_text(errors="replace")[-2000:]
+                    self.failure = log[-2000:] or f"it ended with status {status}"
                     return
                 self._process = self._spawn()

@@ -10,6 +10,8 @@ import sys
 import threading
 from typing import Any
 
+READY = "connected to the scheduler"
+
 
 def _end_with_parent() -> None:
     os.read(sys.stdin.fileno(), 1)
@@ -32,6 +34,7 @@ async def _serve(order: dict[str, Any]) -> None:
         dashboard_address="127.0.0.1:0",
         memory_limit=0,
     ) as worker:
+        print(READY, flush=True)
         await worker.finished()
 
 

@@ -37,6 +37,7 @@ class ArraySlide(Slide):
         sizes = [dict(zip(axes, array.shape, strict=True)) for array in arrays]
         require_colour(source, sizes[0].get("C", 1), np.dtype(arrays[0].dtype))
         self.levels = [Level.below(sizes[0]["X"], sizes[0]["Y"], size["X"], size["Y"]) for size in sizes]
+        self.held_bytes += sum(array.nbytes for array in arrays if isinstance(array, np.ndarray))
         self.focal_planes, self.can_focus = sizes[0].get("Z", 1), True
 
     def paint(self, level: int, window: Window, out: Pixels) -> list[Window]:

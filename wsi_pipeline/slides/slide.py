@@ -80,6 +80,8 @@ class Slide(ABC):
     origin: tuple[int, int] = (0, 0)
     """Where QuPath's (0, 0) lies on the plane."""
     scanned: Window | None = None
+    held_bytes: int = 8 << 20
+    """About the most memory that it takes while open."""
     focal_planes: int = 1
     """How many the file holds."""
     can_focus: bool = False

@@ -15,6 +15,7 @@ from wsi_pipeline.slides.slide import Level, Slide, Window, paint_samples
 from wsi_pipeline.slides.tiff import ndpi_focal_planes
 
 _READ_BY_TIFF_READER = (None, "aperio", "generic-tiff")
+_CACHE_BYTES = 16 << 20
 _MAX_READ_PIXELS = 1 << 21  # each read is copied several times on its way to an array
 
 
@@ -27,7 +28,7 @@ def needs_openslide(source: str) -> bool:
 def open_with_openslide(source: str) -> Slide:
     import openslide
 
-    cache = openslide.OpenSlideCache(16 << 20)
+    cache = openslide.OpenSlideCache(_CACHE_BYTES)
 
     def open_handle() -> openslide.OpenSlide:
         handle = openslide.OpenSlide(source)
@@ -49,6 +50,8 @@ def open_kfb(source: str) -> Slide:
 
 class VendorSlide(Slide):
     """One handle per thread, since a decoding error spoils a handle for good and for all who share it."""
+
+    held_bytes = 3 * _CACHE_BYTES
 
     def __init__(self, source: str, open_handle: Callable[[], Any], read_error: type[Exception]) -> None:
         self.source, self._open_handle, self._read_error = source, open_handle, read_error

@@ -7,6 +7,7 @@ from functools import lru_cache
 
 import cv2
 import numpy as np
+from cachetools import LRUCache, cached
 
 from wsi_pipeline.core.boxes import Boxes, as_boxes
 from wsi_pipeline.core.settings import Strict
@@ -16,8 +17,7 @@ from wsi_pipeline.slides.slide import Colour, Region, Slide, Window
 
 GLASS = 243
 """The grey that bare glass has in every tile."""
-MAX_OPEN_SLIDES = 4
-_opening = threading.Lock()
+OPEN_SLIDES_BYTES = 384 << 20
 
 
 class Canvas(Strict):
@@ -61,12 +61,13 @@ class Canvas(Strict):
         return region
 
     def open(self) -> Slide:
-        """A shared handle, not to be closed. Only a few are kept, so memory and open files stay flat."""
-        with _opening:
-            return _shared_slide(os.getpid(), self.source, self.revision, self.focal_plane)
+        """A shared handle, not to be closed. Only so many are kept, so memory and open files stay flat."""
+        return _shared_slide(os.getpid(), self.source, self.revision, self.focal_plane)
 
 
-@lru_cache(maxsize=MAX_OPEN_SLIDES)
+@cached(
+    LRUCache(OPEN_SLIDES_BYTES, lambda slide: min(slide.held_bytes, OPEN_SLIDES_BYTES)), condition=threading.Condition()
+)
 def _shared_slide(_process: int, source: str, _revision: str, focal_plane: int | None) -> Slide:
     slide = open_slide(source)
     if slide.can_focus:
