@@ -148,7 +148,7 @@ def test_a_damaged_tile_is_outlined_and_the_rest_is_kept(tmp_path, screen):
     truth = sparse_slide(slide := tmp_path / "a.tif")
     lost = damage_tile(slide, 300, 300)
     [result] = screen(slide)
-    assert result.status == "incomplete" and "could not be read" in result.summary.error
+    assert result.status == "incomplete" and "damaged" in result.summary.error
     assert written_boxes(result.folder, "annotation").tolist() == [lost]
     assert share_found(truth[truth[:, 2:].max(1) > 600], written_boxes(result.folder)) > 0.8
     assert "Incomplete" in (result.folder / "report.html").read_text("utf-8")

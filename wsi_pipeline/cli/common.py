@@ -9,7 +9,10 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 Data = Annotated[
-    Path, Argument(help="A COCO file, a folder of slides with label files, a CSV that pairs them, or a tile index.")
+    Path,
+    Argument(
+        help="A COCO file, a folder of slides with label files, a CSV that pairs them, a tile index or a review log."
+    ),
 ]
 Inputs = Annotated[list[str], Argument(help="Slides, images, folders, URLs, or a CSV of paths.")]
 Results = Annotated[Path, Option("--output", "-o", help="The results folder.")]

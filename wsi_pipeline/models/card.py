@@ -16,6 +16,7 @@ from wsi_pipeline.models.architecture import Architecture
 
 DEFAULT_MODEL = Path(__file__).with_name("compact.safetensors")
 VERSION = 1
+UNCALIBRATED = (1.0, 0.0)
 _KEY = "wsi-pipeline"
 
 
@@ -66,7 +67,7 @@ class DetectorCard(Card):
     mpp: float = Field(gt=0)
     overlap: int = Field(ge=0)
     threshold: float = Field(default=0.5, ge=0, le=1)
-    calibration: tuple[float, float] = (1.0, 0.0)
+    calibration: tuple[float, float] = UNCALIBRATED
     """Slope and shift applied to the logit of the score."""
 
 

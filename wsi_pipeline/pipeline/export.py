@@ -87,9 +87,7 @@ def _summary(job: Job, result: SlideCells) -> Summary:
     return Summary(
         status="incomplete" if len(result.unread) else "complete",
         source=shown(job.source),
-        error=f"{assessment.unread_mm2:.2g} mm² could not be read and is outlined in the output: {cause}"
-        if len(result.unread)
-        else None,
+        error=f"the areas outlined in the output were not examined: {cause}" if len(result.unread) else None,
         fingerprint=canvas.fingerprint,
         key=job.key,
         assessment=assessment,

@@ -14,7 +14,7 @@ from wsi_pipeline.tiling.store import is_index
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 SLIDE_COLUMN = ("path", "file", "filename", "file name", "slide path", "image", "wsi", "source", "url", "slides")
 MPP_COLUMN = ("µm/px", "um/px", "microns per pixel", "pixel size", "scale")
-_SYSTEM_FOLDERS = {"__macosx", "$recycle.bin", "system volume information", "@eadir"}
+_SYSTEM_FOLDERS = {"__macosx", "$recycle.bin", "system volume information", "@eadir", "lost+found"}
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from wsi_pipeline import __version__
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.core.files import make_folder
 from wsi_pipeline.models.architecture import PRESETS
-from wsi_pipeline.models.card import DEFAULT_MODEL, DetectorCard, Provenance, model_digest
+from wsi_pipeline.models.card import DEFAULT_MODEL, UNCALIBRATED, DetectorCard, Provenance, model_digest
 from wsi_pipeline.models.weights import load_detector, save_model
 from wsi_pipeline.pipeline.labelled import Say, load_data
 from wsi_pipeline.tiling.census import describe_labels
@@ -88,11 +88,11 @@ def train(
     timed = settings.model_copy(
         update={"minutes": settings.minutes and max(settings.minutes / 4, settings.minutes - spent)}
     )
-    job = Job(learning, checking, card, parent, timed, run)
+    job = Job(learning, checking, card.model_copy(update={"calibration": UNCALIBRATED}), parent, timed, run)
     with training_group(job):
         trained, curve = train_rounds(job, watch, say)
 
-    calibration, threshold = tune(curve) if curve else ((1.0, 0.0), None)
+    calibration, threshold = tune(curve, card.calibration) if curve else (card.calibration, None)
     facts = settings.model_dump(mode="json", exclude=_PRIVATE_SETTINGS, exclude_defaults=True)
     provenance = Provenance(
         pipeline_version=__version__,

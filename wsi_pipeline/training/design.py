@@ -35,9 +35,12 @@ def design_card(
         raise UsageError(f"[train.architecture] {'.'.join(map(str, problem['loc']))}: {problem['msg']}") from error
     longest = shapes.max(1) if len(shapes) else np.zeros(1)
     overlap = 8 * math.ceil(np.clip(max(2 * np.median(longest), 1.2 * np.percentile(longest, 90)) - 2, 64, 320) / 8)
+    classes = _classes(slides, parent.classes if parent else ())
+    scoring = parent.model_dump(include={"threshold", "calibration"}) if parent and parent.classes == classes else {}
     return DetectorCard(
+        **scoring,
         architecture=architecture,
-        classes=_classes(slides, parent.classes if parent else ()),
+        classes=classes,
         mpp=mpp,
         overlap=max(overlap, parent.overlap if parent else 0),
     )

@@ -29,6 +29,8 @@ def dynamic_iou(progress: float) -> float:
 class Teacher:
     network: Detector
     classes: Sequence[CellClass]
+    holds_unlabelled: bool = False
+    """Whether its answers on unlabelled ground are to stay as they are, so that a few corrections undo nothing."""
 
 
 class DetectionLoss(nn.Module):
@@ -96,7 +98,8 @@ class DetectionLoss(nn.Module):
                 taught, taught_deltas, _ = self.teacher.network.proposal_head(seen)
             added = logits.shape[1] - taught.shape[1]  # anchor shapes that the teacher lacks come last
             belief, taught_deltas = F.pad(taught.sigmoid(), (0, added)), F.pad(taught_deltas, (0, 0, 0, added))
-            gap = apart & ~counted & ((ground == Ground.NO_FINDING) | self.settings.pseudo_labels)
+            everywhere_else = self.settings.pseudo_labels or self.teacher.holds_unlabelled
+            gap = apart & ~counted & ((ground == Ground.NO_FINDING) | everywhere_else)
             target, counted = torch.where(gap, belief, target), counted | gap
             wanted, moving = (
                 torch.where(gap[..., None], taught_deltas, wanted),
@@ -130,7 +133,9 @@ class DetectionLoss(nn.Module):
                 with torch.no_grad():
                     answer = self.teacher.network.box_head(seen, images, boxes)[0].softmax(1) @ self.from_teacher
                     within = F.normalize((answer + 1e-8) * allowed, 1)
-                    if self.settings.pseudo_labels:
+                    if self.teacher.holds_unlabelled:
+                        counted = counted | apart
+                    elif self.settings.pseudo_labels:
                         counted = counted | (apart & ((answer @ self.groups.T).amax(1) >= TEACHER_CONFIDENCE))
                 share = self.settings.distil * (allowed.sum(1) == 1)
                 fine = -(within * log_belief).sum(1)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import torch
 import torch.distributed as dist
 from torch import nn
@@ -14,6 +15,7 @@ from wsi_pipeline.core.classes import Role
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.detection.engine import Engine
 from wsi_pipeline.evaluation.curves import Curve
+from wsi_pipeline.evaluation.matching import on_ground
 from wsi_pipeline.models.card import DetectorCard
 from wsi_pipeline.models.detector import Detector
 from wsi_pipeline.models.hardware import choose_device, choose_dtype
@@ -27,8 +29,8 @@ from wsi_pipeline.training.samples import Batches, Hints
 from wsi_pipeline.training.settings import TrainSettings
 from wsi_pipeline.training.validation import validation_curve, validation_slides
 
-DEFAULT_STEPS = {"fine-tune": 2500, "anew": 12000}
-DEFAULT_RATE = {"fine-tune": 6e-4, "anew": 1e-3}
+DEFAULT_STEPS = {"correct": 500, "fine-tune": 2500, "anew": 12000}
+DEFAULT_RATE = {"correct": 1e-4, "fine-tune": 6e-4, "anew": 1e-3}
 _SURVEY_MEGAPIXELS = {"cpu": 300, "cuda": 3000}
 _SURVEY_MEGAPIXELS_PER_MINUTE = {"cpu": 12, "cuda": 200}
 
@@ -69,7 +71,8 @@ def train_rounds(
     def watch_round(number: int, progress: float, figures: dict[str, float]) -> None:
         watch((number + progress) / rounds, figures)
 
-    mode = "fine-tune" if job.parent else "anew"
+    correcting = _only_corrects(job)
+    mode = "correct" if correcting else "fine-tune" if job.parent else "anew"
     crop_size = settings.crop_size or crop_size_for(job.train)
     previous = job.parent
     for number in range(rounds):
@@ -90,7 +93,7 @@ def train_rounds(
             engine = Engine(*load_detector(teacher_file), device, dtype)
             _require_same_view(engine.card, job.card, teacher_file)
             hints = find_hints(engine, slides, settings.pseudo_labels, megapixels)
-            teacher = Teacher(engine.network, engine.card.classes) if _has_gaps(job) else None
+            teacher = Teacher(engine.network, engine.card.classes, correcting) if _has_gaps(job) or correcting else None
         elif rounds > 1:  # another lab's negatives, without its positives, would teach the first teacher silence there
             slides = [slide for slide in slides if len(slide.known.boxes)]
             hints = hints[: len(slides)]
@@ -102,6 +105,7 @@ def train_rounds(
             crop_size=crop_size,
             batch_size=settings.batch_size or max(2, {"cpu": 8, "cuda": 32}[device.type] * 240**2 // crop_size**2),
             unlabelled=settings.pseudo_labels and teacher is not None,
+            near_misses=not correcting,
             seed=(settings.seed, number, rank),
         )
         steps = settings.steps or (None if deadline else DEFAULT_STEPS[mode])
@@ -136,6 +140,14 @@ def train_rounds(
     if len(curves) < settings.validations:  # resumed, so the best weights may have been scored in an earlier run
         return previous, validation_curve(Engine(*load_detector(previous), device, dtype), val)
     return previous, max(reversed(curves), key=Curve.average_precision)
+
+
+def _only_corrects(job: Job) -> bool:
+    """Whether most labels are lone marks of classes that the parent knows, as a reviewer's decisions are."""
+    if job.parent is None or job.settings.pseudo_labels or DetectorCard.read(job.parent).classes != job.card.classes:
+        return False
+    marks = np.concatenate([on_ground(slide.known.boxes, slide.known.complete) for slide in job.train])
+    return bool(len(marks) and marks.mean() < 0.5)
 
 
 def _has_gaps(job: Job) -> bool:

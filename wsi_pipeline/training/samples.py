@@ -87,7 +87,9 @@ class Batches(torch.utils.data.Dataset[dict[str, torch.Tensor]]):
         batch_size: int,
         unlabelled: bool,
         seed: Sequence[int],
+        near_misses: bool = True,
     ) -> None:
+        self.near_misses = near_misses
         self.augment, self.crop_size, self.batch_size, self.seed = augment, crop_size, batch_size, seed
         self.sources = [_source(slide, hint, classes) for slide, hint in zip(slides, hints, strict=True)]
         is_finding = np.array([cell_class.role.is_finding for cell_class in classes] + [False] * 3)
@@ -170,7 +172,8 @@ class Batches(torch.utils.data.Dataset[dict[str, torch.Tensor]]):
         boxes = whole.clip(0, np.array([width, height, width, height], np.float32))
         middle_inside = ((centres(whole) >= 0) & (centres(whole) < (width, height))).all(1)
         shown = (middle_inside | (sizes(boxes).min(1) >= 64)) & (sizes(boxes).min(1) >= 4)
-        for box in boxes[shown]:  # so that a near miss is known to be one, even where nothing else is labelled
+        # Where nothing else is labelled, near misses of a mark are the only examples of what a finding is not.
+        for box in boxes[shown & self.near_misses]:
             np.maximum(ground[_cells(box)], Ground.NO_FINDING.value, out=ground[_cells(box)])
         for box in (*boxes[~shown & (areas(boxes) > 0.25 * areas(whole))], *posed_boxes(unread, matrix, False)):
             ground[_cells(box)] = Ground.UNKNOWN

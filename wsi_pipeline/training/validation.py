@@ -35,11 +35,11 @@ def validation_curve(engine: Engine, slides: Sequence[SlideIndex]) -> Curve:
     return Curve.of([match(compare(slide, detect_slide(engine, slide)[0]), [0.5])[0] for slide in slides])
 
 
-def tune(curve: Curve) -> tuple[tuple[float, float], float | None]:
+def tune(curve: Curve, inherited: tuple[float, float]) -> tuple[tuple[float, float], float | None]:
     """Platt's slope and shift, and the calibrated threshold with the best F2, as far as the hits suffice."""
     from sklearn.linear_model import LogisticRegression
 
-    slope, shift = 1.0, 0.0
+    slope, shift = inherited
     telling = curve.scores >= 0.03
     if min(curve.hit[telling].sum(), (~curve.hit[telling]).sum()) >= _ENOUGH_TO_CALIBRATE:
         fitted = LogisticRegression(C=100).fit(logit(curve.scores[telling])[:, None], curve.hit[telling])
