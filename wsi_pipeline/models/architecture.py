@@ -35,7 +35,7 @@ class Architecture(Strict):
     stem_strides: tuple[int, ...] = ()
     stages: tuple[Stage, ...] = Field(default=(), max_length=4)
     feed_forward: Literal["improved", "plain"] = "improved"
-    dropout: float = Field(default=0.1, ge=0, lt=1)
+    dropout: float = Field(default=0.15, ge=0, lt=1)
     neck_width: int = Field(ge=8, le=1024)
     head_width: int = Field(ge=8, le=4096)
     roi_size: int = Field(ge=1, le=14)
@@ -58,7 +58,7 @@ PRESETS = {
     "compact": Architecture(
         stem="mobilenetv3_large_100.ra_in1k",
         stem_strides=(8, 16),
-        stages=(Stage(stride=1, width=128, depth=2, heads=4, pool=3, expansion=2, window=12),),
+        stages=(Stage(stride=1, width=128, depth=2, heads=4, pool=2, expansion=2, window=8),),
         neck_width=64,
         head_width=256,
         roi_size=5,

@@ -71,6 +71,7 @@ class BoxHead(nn.Module):
     def __init__(self, architecture: Architecture, classes: int) -> None:
         super().__init__()
         self.roi_size = architecture.roi_size
+        self.dropout = nn.Dropout2d(architecture.dropout)
         self.trunk = TwoMLPHead(architecture.neck_width * self.roi_size**2, architecture.head_width)
         self.classify = nn.Linear(architecture.head_width, classes + 1)
         self.regress = nn.Linear(architecture.head_width, 4)
@@ -87,7 +88,7 @@ class BoxHead(nn.Module):
             pooled = rois.new_zeros(len(rois), pyramid[strides[0]].shape[1], self.roi_size, self.roi_size)
             for stride, rows in zip(strides, _rows_by_level(boxes, strides), strict=True):
                 pooled[rows] = self._pool(pyramid, stride, rois[rows])
-        hidden = self.trunk(pooled.to(self.trunk.fc6.weight.dtype)).float()
+        hidden = self.trunk(self.dropout(pooled).to(self.trunk.fc6.weight.dtype)).float()
         with torch.autocast(hidden.device.type, enabled=False):  # 8 bits of mantissa would tie the scores
             return self.classify(hidden), self.regress(hidden) * self.delta_scale
 

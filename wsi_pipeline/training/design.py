@@ -53,7 +53,7 @@ def label_sizes(slides: Sequence[SlideIndex]) -> Floats:
 
 def crop_size_for(slides: Sequence[SlideIndex]) -> int:
     longest = np.percentile(np.append(label_sizes(slides).max(1), 0), 97)
-    return int(np.clip(32 * math.ceil(1.5 * longest / 32), 192, _LARGEST_CROP))
+    return int(np.clip(32 * math.ceil((1.5 * longest + 48) / 32), 128, _LARGEST_CROP))
 
 
 def covering_anchors(shapes: Floats, anchors: Sequence[Anchor] = ()) -> tuple[Anchor, ...]:

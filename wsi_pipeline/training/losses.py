@@ -14,8 +14,9 @@ from wsi_pipeline.models.heads import Pyramid, decode_boxes, encode_boxes
 from wsi_pipeline.training.samples import GROUND_STRIDE, NO_FINDING, PADDING, Ground
 from wsi_pipeline.training.settings import TrainSettings
 
-ANCHOR_POSITIVE, ANCHOR_NEGATIVE = 0.6, 0.4
-BACKGROUND_IOU = 0.5
+ANCHOR_POSITIVE, ANCHOR_NEGATIVE = 0.65, 0.5
+BACKGROUND_IOU, REGRESSION_IOU = 0.6, 0.5
+SMOOTHING = 0.06
 TEACHER_CONFIDENCE = 0.8
 _PIXELS_PER_PROPOSAL = 1365
 
@@ -129,6 +130,8 @@ class DetectionLoss(nn.Module):
             fine = -log_belief.masked_fill(~allowed, -1e4).logsumexp(1)
             # Whether a cell is a finding matters more, and is labelled more reliably, than its grade.
             coarse = -log_belief.masked_fill(allowed.float() @ self.groups.T @ self.groups == 0, -1e4).logsumexp(1)
+            # Cytologists disagree on borderline cells, so no label is taught as certain.
+            coarse = coarse.lerp(-(log_belief.exp() @ self.groups.T + 1e-9).log().mean(1), SMOOTHING)
             if self.teacher and seen:
                 with torch.no_grad():
                     answer = self.teacher.network.box_head(seen, images, boxes)[0].softmax(1) @ self.from_teacher
@@ -140,7 +143,7 @@ class DetectionLoss(nn.Module):
                 share = self.settings.distil * (allowed.sum(1) == 1)
                 fine = -(within * log_belief).sum(1)
                 fine, coarse = (fine * (1 - share) - 2 * share * (answer * log_belief).sum(1), coarse * (1 - share))
-            moving = ~apart & (code > NO_FINDING)
+            moving = (positive | (overlap >= REGRESSION_IOU)) & (code > NO_FINDING)
             error = ((deltas - encode_boxes(truth, boxes)) / self.network.box_head.delta_scale).abs().sum(1)
         return {
             "class": ((fine + coarse) * counted).sum() / counted.sum().clamp(min=1),
@@ -156,7 +159,7 @@ def _sample_proposals(batch: dict[str, Tensor], logits: Tensor, decoded: Tensor)
     chosen = _gather(decoded, drawn)
     picks = torch.multinomial((batch["codes"] > PADDING) + 1e-6, count // 3, replacement=True)
     labelled = _gather(batch["boxes"], picks)
-    jittered = decode_boxes(torch.randn_like(labelled) * 0.06, labelled)
+    jittered = decode_boxes(torch.randn_like(labelled) * labelled.new_tensor([0.08, 0.08, 0.04, 0.04]), labelled)
     exists = batch["codes"].gather(1, picks) > PADDING
     return torch.cat([chosen, torch.where(exists[..., None], jittered, chosen[:, : count // 3])], 1)
 

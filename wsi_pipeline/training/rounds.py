@@ -29,8 +29,8 @@ from wsi_pipeline.training.samples import Batches, Hints
 from wsi_pipeline.training.settings import TrainSettings
 from wsi_pipeline.training.validation import validation_curve, validation_slides
 
-DEFAULT_STEPS = {"correct": 500, "fine-tune": 2500, "anew": 12000}
-DEFAULT_RATE = {"correct": 1e-4, "fine-tune": 6e-4, "anew": 1e-3}
+DEFAULT_STEPS = {"correct": 500, "fine-tune": 2500, "anew": 6000}
+DEFAULT_RATE = {"correct": 1e-4, "fine-tune": 6e-4, "anew": 2e-3}
 _SURVEY_MEGAPIXELS = {"cpu": 300, "cuda": 3000}
 _SURVEY_MEGAPIXELS_PER_MINUTE = {"cpu": 12, "cuda": 200}
 
@@ -103,7 +103,7 @@ def train_rounds(
             job.card.classes,
             settings.augment,
             crop_size=crop_size,
-            batch_size=settings.batch_size or max(2, {"cpu": 8, "cuda": 32}[device.type] * 240**2 // crop_size**2),
+            batch_size=settings.batch_size or max(2, {"cpu": 16, "cuda": 96}[device.type] * 128**2 // crop_size**2),
             unlabelled=settings.pseudo_labels and teacher is not None,
             near_misses=not correcting,
             seed=(settings.seed, number, rank),

@@ -19,7 +19,7 @@ class Schedule(Strict):
     optimizer: Literal["adamw", "adam", "sgd"] = "adamw"
     learning_rate: float | None = Field(default=None, gt=0)
     momentum: Share = 0.9
-    weight_decay: float = Field(default=0.05, ge=0)
+    weight_decay: float = Field(default=0.1, ge=0)
     decay: Literal["cosine", "constant", "halving"] = "cosine"
     halving_period: float = Field(default=0.25, gt=0, le=1)
     """With the decay "halving", the share of the schedule after which the rate halves."""
@@ -34,8 +34,8 @@ class Schedule(Strict):
 
 class Augmentation(Strict):
     rotate: bool = True
-    scale: Share = 0.12
-    stain: float = Field(default=0.8, ge=0, le=3)
+    scale: Share = 0.1
+    stain: float = Field(default=1.3, ge=0, le=3)
     """Strength of the changes in stain, brightness and contrast."""
     degrade: Share = 0.3
     """Chance of each of blur, filtering, noise and JPEG."""
