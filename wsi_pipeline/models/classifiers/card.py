@@ -27,6 +27,8 @@ class Design(Strict):
     framing: Literal["stretch", "scale", "patches"] = "stretch"
     field_px: int | None = Field(None, ge=8, le=16384)
     """With the framing "scale", the side that fills the frame. Unset, that of the median picture."""
+    turns: Literal[1, 4] = 1
+    """With 4, each frame counts in its four quarter turns, in training and in grading."""
     crop_um: float = Field(32, ge=4, le=512)
     """Side of the square that is cut around a cell on a slide."""
 

@@ -12,6 +12,10 @@ PADDING = (124, 116, 104)
 
 
 def frames(picture: Pixels, design: Design) -> list[Pixels]:
+    return [np.rot90(square, turns) for square in squares(picture, design) for turns in range(design.turns)]
+
+
+def squares(picture: Pixels, design: Design) -> list[Pixels]:
     """One square of `design.size`, or with the framing "patches" as many as fit side by side."""
     size = design.size
     rows, columns = picture.shape[0] // size, picture.shape[1] // size

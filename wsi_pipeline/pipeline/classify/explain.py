@@ -11,7 +11,7 @@ from torch import Tensor
 
 from wsi_pipeline.core.boxes import Floats, Pixels
 from wsi_pipeline.core.errors import UsageError
-from wsi_pipeline.models.classifiers.framing import frames
+from wsi_pipeline.models.classifiers.framing import squares
 from wsi_pipeline.models.classifiers.network import Classifier, load_classifier
 from wsi_pipeline.review.gradcam import grad_cam
 from wsi_pipeline.review.pages import data_url, write_page
@@ -30,7 +30,7 @@ def explain(model: str | Path, image: str | Path, page: str | Path, label: str |
     if label not in card.classes:
         raise UsageError(f"{model} knows the classes {', '.join(card.classes)}, but not {label}")
     galleries = {}
-    for number, frame in enumerate(frames(pixels, card.design), 1):
+    for number, frame in enumerate(squares(pixels, card.design), 1):
         heat, maps = evidence(network, frame, card.classes.index(label))
         sheets = [_tile(feature_sheet(each), f"First feature maps of stage {n}") for n, each in enumerate(maps, 1)]
         galleries[f"Frame {number}"] = [

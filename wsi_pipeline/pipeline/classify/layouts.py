@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from wsi_pipeline.core.classes import known_class
-from wsi_pipeline.core.errors import LabelError, UsageError
+from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.core.tables import read_table
 from wsi_pipeline.pipeline.inputs import SLIDE_COLUMN, TABLE_SUFFIXES, walk
 from wsi_pipeline.pipeline.labelled import Say
@@ -53,7 +53,7 @@ def labelled_pictures(images: Path, magnification: int | None, say: Say) -> list
         pictures = [picture for picture, name in named if name and int(name[2]) == magnification]
         if not pictures:
             raise UsageError(f"{images}: no picture has a BreakHis name with the magnification {magnification}")
-    return _with_copies_together(pictures)
+    return _with_copies_together(pictures, say)
 
 
 def usual_normal(classes: Sequence[str]) -> tuple[str, ...]:
@@ -95,7 +95,7 @@ def _listed(table: Path, labelled: bool) -> list[Picture]:
 
 def _labelled_by_folder(images: Path, pictures: Sequence[Picture]) -> list[Picture]:
     """The classes are the first folders in which the paths differ. A folder inside a class is a patient."""
-    shared = len(os.path.commonprefix([Path(picture.name).parent.parts for picture in pictures]))
+    shared = len(Path(os.path.commonpath([Path(picture.name).parent for picture in pictures])).parts)
     labelled = []
     for picture in pictures:
         folders = Path(picture.name).parent.parts[shared:]
@@ -119,7 +119,7 @@ def _group_in_name(path: Path, label: str) -> str:
     return f"{label}/{name[1]}" if name else ""  # its clusters are numbered anew in each class
 
 
-def _with_copies_together(pictures: Sequence[Picture]) -> list[Picture]:
+def _with_copies_together(pictures: Sequence[Picture], say: Say) -> list[Picture]:
     """Groups that hold the same file become one. A picture of no known group is a group of its own."""
     first: dict[str, Picture] = {}
     joined: dict[str, str] = {}
@@ -134,9 +134,7 @@ def _with_copies_together(pictures: Sequence[Picture]) -> list[Picture]:
         marked.append(replace(picture, fingerprint=mark, group=picture.group or mark))
         twin = first.setdefault(mark, marked[-1])
         if twin.label != picture.label:
-            raise LabelError(
-                str(picture.source), f"it is '{picture.label}', but its copy {twin.name} is '{twin.label}'"
-            )
+            say(f"{picture.name} is '{picture.label}', but its copy {twin.name} is '{twin.label}'. Both are kept.")
         if root(marked[-1].group) != root(twin.group):
             joined[root(marked[-1].group)] = root(twin.group)
     return [replace(picture, group=root(picture.group)) for picture in marked]

@@ -34,10 +34,11 @@ class Batches(torch.utils.data.Dataset[dict[str, Tensor]]):
 
 
 def augmented(frame: Pixels, rng: Generator, recipe: Recipe) -> Pixels:
-    if recipe.turn or recipe.zoom or recipe.shift:
+    frame = np.ascontiguousarray(frame)
+    if recipe.flip_and_rotate or recipe.zoom or recipe.shift:
         size = len(frame)
-        pose = random_pose(rng, recipe.turn, recipe.zoom)
-        pose = pose if recipe.turn else np.abs(pose)
+        pose = random_pose(rng, recipe.flip_and_rotate, recipe.zoom)
+        pose = pose if recipe.flip_and_rotate else np.abs(pose)
         middle = np.full(2, (size - 1) / 2)
         offset = middle - pose @ middle + rng.uniform(-recipe.shift, recipe.shift, 2) * size
         matrix = np.column_stack([pose, offset])

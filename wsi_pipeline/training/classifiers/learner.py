@@ -50,9 +50,10 @@ class Learner:
             assert isinstance(standardise, Rescale)
             standardise.set(self._frozen[rows].mean(0), spread + 0.1 * spread.mean())
         batches = Batches(self._inputs, rows, targets, recipe)
+        repeats = 1 if recipe.frozen else recipe.turns  # only computed features are cheap enough to see every turn
         schedule = recipe.model_copy(
             update={
-                "steps": recipe.steps or recipe.epochs * batches.per_epoch,
+                "steps": recipe.steps or math.ceil(recipe.epochs * batches.per_epoch / repeats),
                 "minutes": seconds and seconds / 60 * (0.5 if recipe.svm else 1),
                 "loader_workers": 0 if recipe.frozen else recipe.loader_workers,
                 "validations": 1,
@@ -76,7 +77,8 @@ class Learner:
     def _features(self, network: Classifier, pictures: Indices) -> Tensor:
         if self._frozen is None:
             return network.features(self.frames.of(pictures), self.recipe.precision)
-        return self._frozen[np.isin(self.frames.owners, pictures)].to(network.colours.unit.device)
+        wanted = torch.from_numpy(np.isin(self.frames.owners, pictures))
+        return self._frozen[wanted].to(network.colours.unit.device)
 
     def _inputs(self, rows: Indices, rng: Generator) -> Tensor:
         if self._frozen is not None:

@@ -30,7 +30,7 @@ class Objective(nn.Module):
 def channel_groups(maps: Tensor, classes: int) -> Tensor:
     """Pictures × classes × channels × places. Each class owns an equal run of channels, and the rest are left out."""
     each = maps.shape[1] // classes
-    return maps[:, -each * classes :].flatten(2).unflatten(1, (classes, each))
+    return maps[:, -each * classes :].reshape(len(maps), classes, each, -1)
 
 
 def discrimination_loss(groups: Tensor, targets: Tensor) -> Tensor:

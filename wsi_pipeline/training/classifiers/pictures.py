@@ -49,8 +49,8 @@ class Frames:
         """For each frame, the number of its picture."""
 
     def __getitem__(self, number: int) -> Pixels:
-        owner = self.owners[number]
-        return frames(self.pictures[owner].read(), self.design)[number - self.owners.searchsorted(owner)]
+        owner = int(self.owners[number])
+        return frames(self.pictures[owner].read(), self.design)[number - int(self.owners.searchsorted(owner))]
 
     def of(self, pictures: np.ndarray) -> Iterator[Pixels]:
         """The frames of the pictures with these numbers."""

@@ -28,8 +28,8 @@ class Recipe(Design, Schedule):
     """The weight λ of its diversity term."""
     search: Search = "genetic"
 
-    turn: bool = False
-    """Flip, and rotate by any angle."""
+    flip_and_rotate: bool = False
+    """By any angle."""
     zoom: Share = 0
     shift: Share = 0
     stain: float = Field(0, ge=0, le=3)

@@ -67,7 +67,7 @@ def machine(features: Tensor, targets: Indices, classes: int, c: float, gamma: f
             coefficients[fitted.support_, target], intercepts[target] = fitted.dual_coef_[0], fitted.intercept_[0]
     support = coefficients.any(1)
     svm = SupportVectorMachine(features.shape[1], int(support.sum()), classes)
-    svm.vectors.copy_(features[support])
+    svm.vectors.copy_(features[torch.as_tensor(support)])
     svm.coefficients.copy_(torch.from_numpy(coefficients[support]))
     svm.intercepts.copy_(torch.from_numpy(intercepts))
     svm.gamma.fill_(gamma)
