@@ -13,8 +13,9 @@ from wsi_pipeline.models.heads import BoxHead, ProposalHead, Pyramid, decode_box
 
 # Proposals are chosen by belief and never by rank, so a crowded tile keeps all its cells.
 MIN_OBJECTNESS = 0.03
-PROPOSAL_IOU = 0.7
-SAME_CELL_IOU = 0.5
+SAME_CELL_IOU = 0.7
+# Closer than this, a box is as often a second view of its neighbour as a nucleus that touches it.
+CROWDED_IOU, CROWDED_BELIEF = 0.5, 0.5
 _PIXEL_MEAN, _PIXEL_SPREAD = 150.0, 70.0
 
 
@@ -45,10 +46,13 @@ class Detector(nn.Module):
         objectness = logits.sigmoid()
         image, anchor = torch.nonzero(objectness >= MIN_OBJECTNESS, as_tuple=True)
         proposals = decode_boxes(deltas[image, anchor], anchors[anchor])
-        kept = batched_nms(proposals, objectness[image, anchor], image, PROPOSAL_IOU)
+        kept = batched_nms(proposals, objectness[image, anchor], image, SAME_CELL_IOU)
         image, proposals = image[kept], proposals[kept]
 
         logits, deltas = self.box_head(pyramid, image, proposals)
         boxes, probabilities = decode_boxes(deltas, proposals), logits.softmax(1)[:, 1:]
         kept = batched_nms(boxes, probabilities.sum(1), image, SAME_CELL_IOU)
-        return image[kept], boxes[kept], probabilities[kept]
+        image, boxes, probabilities = image[kept], boxes[kept], probabilities[kept]
+        trust = torch.full_like(probabilities, CROWDED_BELIEF)
+        trust[batched_nms(boxes, probabilities.sum(1), image, CROWDED_IOU)] = 1
+        return image, boxes, probabilities * trust
