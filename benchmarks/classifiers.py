@@ -24,7 +24,7 @@ WORKFLOWS = Path(__file__).parents[1] / "workflows" / "classifiers"
 FOLDS = 3
 CELL_BUDGET = {"size": 96, "framing": "scale", "steps": 160, "batch_size": 32}
 LEAK_BUDGET: dict[str, Any] = {"size": 112, "turns": 1}
-PHOTO_BUDGET = {"size": 96, "steps": 80, "batch_size": 16, "turns": 1, "balance": True, "zoom": 0.15, "shift": 0.1}
+PHOTO_BUDGET = {"size": 96, "steps": 40, "batch_size": 16, "turns": 1, "balance": True, "zoom": 0.15, "shift": 0.1}
 
 Experiment = Callable[[Path], Figures]
 
