@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from wsi_pipeline.core.boxes import Floats, Indices
-from wsi_pipeline.evaluation.figures import Figures, interval, rounded
+from wsi_pipeline.evaluation.figures import Figures, interval, rounded, weighted_auc
 
 _BY_CLASS = ("precision", "recall", "specificity", "F1", "AUC")
 
@@ -46,7 +46,7 @@ class _Outcome:
 
     def __init__(self, truth: Indices, predicted: Indices, probabilities: np.ndarray) -> None:
         self.truth, self.predicted = truth, predicted
-        self.ranks = [np.unique(column, return_inverse=True)[1] for column in probabilities.T]
+        self.aucs = [weighted_auc(column, truth == number) for number, column in enumerate(probabilities.T)]
 
     def figures(self, columns: slice, groups: Sequence[str]) -> Figures:
         def mean(name: str, weights: np.ndarray) -> float:
@@ -65,20 +65,15 @@ class _Outcome:
 
     def by_class(self, name: str, weights: np.ndarray) -> np.ndarray:
         """Each class against the rest. NaN for a class that does not occur."""
-        counts = confusion(self.truth, self.predicted, len(self.ranks), weights)
+        if name == "AUC":
+            return np.array([auc(weights) for auc in self.aucs])
+        counts = confusion(self.truth, self.predicted, len(self.aucs), weights)
         hits, members, called = counts.diagonal(), counts.sum(1), counts.sum(0)
         others = counts.sum() - members
-        if name == "AUC":
-            right, of = np.array([self._pairs_in_order(c, weights) for c in range(len(hits))]), members * others
-        else:
-            right, of = {
-                "precision": (hits, np.maximum(called, 1)),
-                "recall": (hits, members),
-                "specificity": (others - called + hits, others),
-                "F1": (2 * hits, members + called),
-            }[name]
+        right, of = {
+            "precision": (hits, np.maximum(called, 1)),
+            "recall": (hits, members),
+            "specificity": (others - called + hits, others),
+            "F1": (2 * hits, members + called),
+        }[name]
         return np.asarray(np.divide(right, of, out=np.full(len(hits), np.nan), where=(members > 0) & (of > 0)))
-
-    def _pairs_in_order(self, column: int, weights: np.ndarray) -> float:
-        inside, outside = (np.bincount(self.ranks[column], weights * ((self.truth == column) == s)) for s in (1, 0))
-        return float(inside @ (outside.cumsum() - outside / 2))

@@ -84,17 +84,24 @@ def paired_gain(cases: Sequence[Comparison], baseline: Sequence[Comparison], rul
     return {"AP_gain": rounded(gain(None), 1), "AP_gain_interval": interval(gain, [case.group for case in cases], 1)}
 
 
-def slide_figures(scores: np.ndarray, flagged: np.ndarray, abnormal: np.ndarray, groups: Sequence[str]) -> Figures:
-    """How well whole slides are told apart. A score of NaN is a failed slide, which ranks on the wrong side."""
-    failed = np.isnan(scores)
-    ranks = np.unique(np.where(failed, np.where(abnormal, -np.inf, np.inf), scores), return_inverse=True)[1]
-    right = (flagged == abnormal) & ~failed
+def weighted_auc(scores: np.ndarray, positive: np.ndarray) -> Callable[[np.ndarray], float]:
+    """The AUC as a function of how often each case is drawn. It sorts only once, which a bootstrap needs."""
+    ranks = np.unique(scores, return_inverse=True)[1]
 
     def auc(weights: np.ndarray) -> float:
-        ill, well = (np.bincount(ranks, weights * side) for side in (abnormal, ~abnormal))
+        ill, well = (np.bincount(ranks, weights * side) for side in (positive, ~positive))
         return (
             float(ill @ (well.cumsum() - well / 2) / (ill.sum() * well.sum())) if ill.any() and well.any() else np.nan
         )
+
+    return auc
+
+
+def slide_figures(scores: np.ndarray, flagged: np.ndarray, abnormal: np.ndarray, groups: Sequence[str]) -> Figures:
+    """How well whole slides are told apart. A score of NaN is a failed slide, which ranks on the wrong side."""
+    failed = np.isnan(scores)
+    auc = weighted_auc(np.where(failed, np.where(abnormal, -np.inf, np.inf), scores), abnormal)
+    right = (flagged == abnormal) & ~failed
 
     def share_right(side: np.ndarray) -> Callable[[np.ndarray], float]:
         return lambda weights: float(weights @ (right & side) / (weights @ side)) if weights @ side else np.nan

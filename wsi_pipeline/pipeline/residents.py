@@ -20,7 +20,12 @@ _loading = threading.Lock()
 
 
 def require_sight(job: Job, slide_too: bool) -> None:
-    needed = {"results folder": job.store.path, "model": job.settings.model, "region file": job.settings.roi}
+    needed = {
+        "results folder": job.store.path,
+        "model": job.settings.model,
+        "classifier": job.settings.refine,
+        "region file": job.settings.roi,
+    }
     for what, path in (
         needed | {"slide": Path(job.source) if slide_too and not is_remote(job.source) else None}
     ).items():

@@ -110,7 +110,7 @@ def fit(
         if state.step % _LOG_STEPS == 0:
             figures = {name: total.item() / _LOG_STEPS for name, total in totals.items()}
             if not math.isfinite(sum(figures.values())):
-                raise PipelineError(f"training diverged at step {state.step}; lower learning_rate in [train]")
+                raise PipelineError(f"training diverged at step {state.step}; lower its learning_rate")
             state.seconds, totals = time.monotonic() - started, {}
             if curves:
                 curves.add(

@@ -30,6 +30,7 @@ def dynamic_iou(progress: float) -> float:
 class Teacher:
     network: Detector
     classes: Sequence[CellClass]
+    distil: float = 0
     holds_unlabelled: bool = False
     """Whether its answers on unlabelled ground are to stay as they are, so that a few corrections undo nothing."""
 
@@ -140,7 +141,7 @@ class DetectionLoss(nn.Module):
                         counted = counted | apart
                     elif self.settings.pseudo_labels:
                         counted = counted | (apart & ((answer @ self.groups.T).amax(1) >= TEACHER_CONFIDENCE))
-                share = self.settings.distil * (allowed.sum(1) == 1)
+                share = self.teacher.distil * (allowed.sum(1) == 1)
                 fine = -(within * log_belief).sum(1)
                 fine, coarse = (fine * (1 - share) - 2 * share * (answer * log_belief).sum(1), coarse * (1 - share))
             moving = (positive | (overlap >= REGRESSION_IOU)) & (code > NO_FINDING)

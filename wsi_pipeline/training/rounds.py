@@ -1,5 +1,6 @@
 """Train a detector in one or more rounds, each taught by the model before it."""
 
+import copy
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import torch
 import torch.distributed as dist
-from torch import nn
+from torch import Tensor, nn
 
 from wsi_pipeline.core.classes import Role
 from wsi_pipeline.core.errors import UsageError
@@ -26,7 +27,7 @@ from wsi_pipeline.training.loop import Watch, fit
 from wsi_pipeline.training.losses import DetectionLoss, Teacher
 from wsi_pipeline.training.mining import find_hints
 from wsi_pipeline.training.samples import Batches, Hints
-from wsi_pipeline.training.settings import TrainSettings
+from wsi_pipeline.training.settings import Round, TrainSettings
 from wsi_pipeline.training.validation import validation_curve, validation_slides
 
 DEFAULT_STEPS = {"correct": 500, "fine-tune": 2500, "anew": 6000}
@@ -66,16 +67,17 @@ def train_rounds(
         say(f"validation AP50 {curves[-1].average_precision():.1f}")
         return curves[-1].average_precision()
 
-    rounds = settings.rounds or (2 if settings.pseudo_labels and not (job.parent or settings.teacher) else 1)
+    needs_own_teacher = settings.pseudo_labels and not (job.parent or settings.teacher)
+    rounds = settings.rounds or ((Round(), Round(length=2, blend=0.5)) if needs_own_teacher else (Round(),))
 
     def watch_round(number: int, progress: float, figures: dict[str, float]) -> None:
-        watch((number + progress) / rounds, figures)
+        watch((number + progress) / len(rounds), figures)
 
     correcting = _only_corrects(job)
     mode = "correct" if correcting else "fine-tune" if job.parent else "anew"
     crop_size = settings.crop_size or crop_size_for(job.train)
     previous = job.parent
-    for number in range(rounds):
+    for number, plan in enumerate(rounds):
         folder = job.folder / f"round{number + 1}"
         start, teacher_file = previous, previous if number else settings.teacher or previous
         previous = folder / "model.safetensors"
@@ -93,8 +95,11 @@ def train_rounds(
             engine = Engine(*load_detector(teacher_file), device, dtype)
             _require_same_view(engine.card, job.card, teacher_file)
             hints = find_hints(engine, slides, settings.pseudo_labels, megapixels)
-            teacher = Teacher(engine.network, engine.card.classes, correcting) if _has_gaps(job) or correcting else None
-        elif rounds > 1:  # another lab's negatives, without its positives, would teach the first teacher silence there
+            if _has_gaps(job) or correcting or plan.distil:
+                teacher = Teacher(engine.network, engine.card.classes, plan.distil, correcting)
+        elif (
+            len(rounds) > 1
+        ):  # another lab's negatives, without its positives, would teach the first teacher silence there
             slides = [slide for slide in slides if len(slide.known.boxes)]
             hints = hints[: len(slides)]
         batches = Batches(
@@ -109,15 +114,16 @@ def train_rounds(
             seed=(settings.seed, number, rank),
         )
         steps = settings.steps or (None if deadline else DEFAULT_STEPS[mode])
-        share = (number + 1) / sum(range(number + 1, rounds + 1))  # later rounds are longer
+        share = plan.length / sum(later.length for later in rounds[number:])
         schedule = settings.model_copy(
             update={
-                "steps": steps and max(1, steps * (number + 1) // sum(range(rounds + 1))),
+                "steps": steps and max(1, round(steps * plan.length / sum(each.length for each in rounds))),
                 "minutes": deadline and max(1e-3, (deadline - time.monotonic()) / 60 * share),
-                "learning_rate": settings.learning_rate or DEFAULT_RATE[mode],
+                "learning_rate": plan.learning_rate or settings.learning_rate or DEFAULT_RATE[mode],
             }
         )
         curves.clear()
+        before = copy.deepcopy(detector.state_dict())
         objective = DetectionLoss(detector, job.card.classes, settings, teacher)
         done = fit(
             objective,
@@ -129,17 +135,23 @@ def train_rounds(
             partial(watch_round, number),
         )
         if rank == 0:
-            say(f"round {number + 1} of {rounds}: {done} steps of {batches.batch_size} crops")
-            save_model(previous, detector.state_dict(), job.card)
+            say(f"round {number + 1} of {len(rounds)}: {done} steps of {batches.batch_size} crops")
+            save_model(previous, _blended(detector.state_dict(), before, plan.blend), job.card)
             (folder / "checkpoint.pt").unlink(missing_ok=True)
         if dist.is_initialized():
             dist.barrier()
     assert previous is not None
     if not val or rank:
         return previous, None
-    if len(curves) < settings.validations:  # resumed, so the best weights may have been scored in an earlier run
+    if len(curves) < settings.validations or rounds[-1].blend:  # these very weights may not have been scored
         return previous, validation_curve(Engine(*load_detector(previous), device, dtype), val)
     return previous, max(reversed(curves), key=Curve.average_precision)
+
+
+def _blended(after: dict[str, Tensor], before: dict[str, Tensor], share: float) -> dict[str, Tensor]:
+    return {
+        name: new.cpu().lerp(before[name], share) if new.is_floating_point() else new for name, new in after.items()
+    }
 
 
 def _only_corrects(job: Job) -> bool:
@@ -154,7 +166,7 @@ def _has_gaps(job: Job) -> bool:
     """Whether a teacher has anything to add at each step. Asking it costs a quarter of the time."""
     keeps_normals = any(cell_class.role == Role.NORMAL for cell_class in job.card.classes)
     unmarked = keeps_normals and not all(slide.known.normals_marked for slide in job.train)
-    return unmarked or job.settings.pseudo_labels or job.settings.distil > 0
+    return unmarked or job.settings.pseudo_labels
 
 
 def _require_same_view(teacher: DetectorCard, student: DetectorCard, path: Path) -> None:

@@ -43,6 +43,16 @@ class Augmentation(Strict):
     """Chance that a crop is made of two, from any slides."""
 
 
+class Round(Strict):
+    length: float = Field(default=1, gt=0)
+    """Relative to the other rounds."""
+    learning_rate: float | None = Field(default=None, gt=0)
+    distil: Share = 0
+    """The weight of the teacher's answer beside each label."""
+    blend: Share = 0
+    """The share of the round's starting weights in its result. The mean of two models often beats both."""
+
+
 class TrainSettings(Settings, Schedule):
     table = "train"
     start: str | None = None
@@ -58,11 +68,9 @@ class TrainSettings(Settings, Schedule):
     augment: Augmentation = Augmentation()
     pseudo_labels: bool = False
     """Learn on unlabelled ground from a teacher's confident answers."""
-    rounds: int | None = Field(default=None, ge=1, le=8)
+    rounds: tuple[Round, ...] = Field(default=(), max_length=8)
     """Each round's model teaches the next, and finds hard negatives for it."""
     teacher: Path | None = None
-    distil: Share = 0
-    """The weight of the teacher's answer beside each label."""
     val_share: float = Field(default=0.2, ge=0, lt=1)
     threshold: Share | None = None
     calibration: tuple[float, float] | None = None
