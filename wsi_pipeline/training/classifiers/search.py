@@ -17,7 +17,8 @@ EVALUATIONS = _GRID_SIDE**2
 
 def require_library(search: Search) -> None:
     if search in ("genetic", "grey-wolf") and find_spec("niapy") is None:
-        raise UsageError(f"the {search} search needs: pip install 'wsi-pipeline[classify]'; or use --set search=grid")
+        advice = 'pip install ".[classify]" in the project folder, or use --set search=grid'
+        raise UsageError(f"the {search} search needs the `classify` extra: {advice}")
 
 
 def minimise(cost: Callable[[np.ndarray], float], search: Search, seed: int) -> np.ndarray:
