@@ -98,7 +98,7 @@ def test_each_search_comes_near_the_minimum(way):
 def test_a_missing_library_names_its_extra(monkeypatch):
     monkeypatch.setattr(search, "find_spec", lambda _: None)
     search.require_library("grid")
-    with pytest.raises(UsageError, match=r"wsi-pipeline\[classify\]"):
+    with pytest.raises(UsageError, match="`classify` extra"):
         search.require_library("genetic")
 
 

@@ -10,6 +10,7 @@ from safetensors.torch import load_file
 from tests.drawn import cell_slide, cells, leica, qupath
 from wsi_pipeline import evaluate, run, train
 from wsi_pipeline.core.errors import UsageError
+from wsi_pipeline.models.card import DEFAULT_MODEL, DetectorCard
 from wsi_pipeline.pipeline.diagnoses import evaluate_diagnoses, set_threshold
 from wsi_pipeline.training import loop
 
@@ -131,3 +132,14 @@ def test_a_threshold_from_negative_slides_and_scores_by_diagnosis(tmp_path, clus
     (tmp_path / "d.csv").write_text("slide,diagnosis\nn0.tif,NILM\nN1,negative\nill.tif,HSIL\nlost.svs,1\n")
     figures = evaluate_diagnoses(tmp_path / "d.csv", tmp_path / "results")
     assert (figures["specificity"], figures["sensitivity"], figures["failed"]) == (0.5, 0.5, 1)
+
+
+def test_a_few_corrections_leave_the_rest_of_the_model_as_it_was(tmp_path):
+    data, unseen = tmp_path / "data", labelled_folder(tmp_path / "unseen", 1, "LSIL")
+    qupath(data / "a.geojson", [("LSIL", box) for box in cell_slide(data / "a.tif")[:2]])
+    card = train(data, model := tmp_path / "m.safetensors", steps=30, batch_size=8)
+    figures = evaluate(unseen, model=model, against="default")
+    assert (
+        figures["AP_gain"] > -3 and figures["false_alarms_per_mm2"] <= figures["baseline"]["false_alarms_per_mm2"] + 5
+    )
+    assert card.calibration == DetectorCard.read(DEFAULT_MODEL).calibration
