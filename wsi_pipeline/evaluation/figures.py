@@ -62,6 +62,7 @@ def screening_figures(cases: Sequence[Comparison], rule: Rule, threshold: float)
     ends = np.nan_to_num(chi2.ppf([0.025, 0.975], [2 * false_alarms, 2 * false_alarms + 2])) / 2 / mm2.sum()
     resampled = interval(lambda weights: curve.at_threshold(threshold, weights)[1] / max(1e-9, weights @ mm2), groups)
     low, high = min([ends[0], *(resampled or [])]), max([ends[1], *(resampled or [])])
+    froc = {str(rate): rounded(curve.sensitivity_at(rate * mm2.sum())) for rate in FROC_POINTS}
     return {
         "headline_AP": rounded(curve.average_precision(), 1),
         "headline_AP_interval": interval(curve.average_precision, groups, 1),
@@ -70,8 +71,8 @@ def screening_figures(cases: Sequence[Comparison], rule: Rule, threshold: float)
         "false_alarms_per_mm2": rounded(false_alarms / mm2.sum()),
         "false_alarms_per_mm2_interval": [rounded(low), rounded(high)],
         f"false_alarms_per_{SLIDE_MM2}_mm2": round(SLIDE_MM2 * false_alarms / mm2.sum()),
-        "froc": {str(rate): rounded(curve.sensitivity_at(rate * mm2.sum())) for rate in FROC_POINTS},
-        "calibration_error": rounded(curve.calibration_error()),
+        "froc": froc if curve.truths.any() else None,
+        "calibration_error": rounded(curve.calibration_error()) if curve.truths.any() else None,
     }
 
 
