@@ -68,6 +68,8 @@ class DetectionLoss(nn.Module):
             self.register_buffer(name, table, persistent=False)
 
     def forward(self, batch: dict[str, Tensor], progress: float) -> dict[str, Tensor]:
+        if self.teacher and self.teacher.holds_unlabelled:  # so few cells would only be learned by heart
+            self.network.backbone.eval().requires_grad_(False)
         pyramid = self.network.pyramid(batch["pixels"])
         logits, deltas, anchors = self.network.proposal_head(pyramid)
         seen = None
