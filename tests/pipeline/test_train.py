@@ -2,6 +2,7 @@ import csv
 import json
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 import torch
@@ -11,6 +12,7 @@ from tests.drawn import cell_slide, cells, leica, qupath
 from wsi_pipeline import evaluate, run, train
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.models.card import DEFAULT_MODEL, DetectorCard
+from wsi_pipeline.pipeline.demo import write_pyramid
 from wsi_pipeline.pipeline.diagnoses import evaluate_diagnoses, set_threshold
 from wsi_pipeline.training import loop
 
@@ -120,8 +122,6 @@ def test_the_papers_recipe_runs_on_the_tianchi_layout(tmp_path):
 
 
 def test_a_threshold_from_negative_slides_and_scores_by_diagnosis(tmp_path, cluster):
-    from wsi_pipeline.pipeline.demo import write_pyramid
-
     for seed in (0, 1):
         write_pyramid(tmp_path / f"n{seed}.tif", cells(900, 700, seed, 0.03)[0], 0.5)
     cell_slide(tmp_path / "ill.tif")
@@ -143,3 +143,16 @@ def test_a_few_corrections_leave_the_rest_of_the_model_as_it_was(tmp_path):
         figures["AP_gain"] > -3 and figures["false_alarms_per_mm2"] <= figures["baseline"]["false_alarms_per_mm2"] + 5
     )
     assert card.calibration == DetectorCard.read(DEFAULT_MODEL).calibration
+
+
+def test_outlines_far_larger_than_the_models_boxes_are_learned(tmp_path):
+    for seed, name in enumerate(["data", "unseen"]):
+        pixels, marks = cells(900, 900, seed, 0)[0].copy(), [("ROI", [0, 0, 900, 900])]
+        for x, y in (np.array([[250, 250], [650, 280], [300, 650], [620, 640]]) + 23 * seed).tolist():
+            cv2.circle(pixels, (x, y), 70, (90, 40, 120), -1)
+            marks.append(("cluster", [x - 70, y - 70, x + 70, y + 70]))
+        write_pyramid(tmp_path / name / "a.tif", pixels, 0.5)
+        qupath(tmp_path / name / "a.geojson", marks)
+    card = train(tmp_path / "data", model := tmp_path / "m.safetensors", steps=90, batch_size=2)
+    assert (140, 140) in card.architecture.anchors and card.overlap >= 140
+    assert evaluate(tmp_path / "unseen", model=model)["AP50"] > 70

@@ -105,6 +105,9 @@ class DetectionLoss(nn.Module):
             everywhere_else = self.settings.pseudo_labels or self.teacher.holds_unlabelled
             gap = apart & ~counted & ((ground == Ground.NO_FINDING) | everywhere_else)
             target, counted = torch.where(gap, belief, target), counted | gap
+            if added:  # new shapes start from nothing, and the teacher's many cells would drown their few labels
+                boost = ((belief * gap).sum() / positive.sum().clamp(min=1)).clamp(1, 50)
+                counted, moving = counted * torch.where(positive, boost, 1), moving * boost
             wanted, moving = (
                 torch.where(gap[..., None], taught_deltas, wanted),
                 torch.where(gap & (belief > 0.3), belief, moving),
