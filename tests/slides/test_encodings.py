@@ -370,6 +370,26 @@ def test_filler_before_restart_markers(tmp_path, blocks, markers, filler):
     assert_shows(tmp_path / "a.jpg", np.asarray(Image.open(io.BytesIO(data))), 0.5)
 
 
+@pytest.mark.parametrize("filler", [bytes(3), bytes(200), b"U" * 30], ids=range(3))
+def test_filler_between_the_scans_of_a_progressive_jpeg(tmp_path, filler):
+    data = camera_jpeg(progressive=True)
+    head, *scans = re.split(rb"(?=\xff\xda)", data)
+    padded = [re.sub(rb"(?=\xff[\xc4\xd9])|$", filler, scan, count=1) for scan in scans]
+    (tmp_path / "a.jpg").write_bytes(head + b"".join(padded))
+    assert_shows(tmp_path / "a.jpg", np.asarray(Image.open(io.BytesIO(data))), 0.5)
+    assert not open_slide(tmp_path / "a.jpg").doubts()
+    padded[4] = padded[4][:100] + padded[4][400:]
+    (tmp_path / "a.jpg").write_bytes(head + b"".join(padded))
+    with pytest.raises(SlideError, match="damaged"):
+        open_slide(tmp_path / "a.jpg")
+
+
+def test_filler_that_damage_could_have_left_is_flagged(tmp_path):
+    for filler, doubts in ((bytes(30), 0), (bytes(range(1, 60)), 1)):
+        (tmp_path / "a.jpg").write_bytes(camera_jpeg()[:-2] + filler + b"\xff\xd9")
+        assert len(open_slide(tmp_path / "a.jpg").doubts()) == doubts
+
+
 @pytest.mark.parametrize("damage", [lambda part: part[:-200], lambda part: part[:-200] + bytes(2000), lambda _: b""])
 def test_such_filler_hides_no_damage_in_a_later_interval(tmp_path, damage):
     parts = re.split(rb"(\xff[\xd0-\xd7])", camera_jpeg(restart_marker_rows=1))

@@ -38,12 +38,12 @@ def open_image(source: str) -> Slide:
         require_flat_size(source, image.width, image.height, SAVE_AS_PYRAMID)
         require_colour(source, 3 if image.mode in ("P", "PA") else len(image.getbands()), np.dtype(np.uint8))
         doubts = _require_all_pixels(source, image, data)
-        pixels = _decode(image, data)
+        pixels, more_doubts = _decode(image, data)
     except (OSError, ValueError, SyntaxError, RuntimeError) as error:
         if any(words in str(error).lower() for words in ("unsupported", "cannot handle")):
             raise SlideError(source, f"this kind of image is not supported ({error}); save it as a PNG") from error
         raise SlideError(source, f"the image is damaged or cut off ({error}); {COPY_AGAIN}") from error
-    slide = ArraySlide(source, [pixels], "YXC", doubts=doubts)
+    slide = ArraySlide(source, [pixels], "YXC", doubts=doubts + more_doubts)
     slide.format = str(image.format).lower()
     exif = _exif(image)
     slide.mpp, slide.orientation = _stated_mpp(image, exif), valid_orientation(exif.get(ExifTags.Base.Orientation))
@@ -69,13 +69,16 @@ def _require_all_pixels(source: str, image: Image.Image, data: bytes) -> list[st
     return [] if rows.any(1).all() else [STORED_ZEROS]
 
 
-def _decode(image: Image.Image, data: bytes) -> np.ndarray:
+def _decode(image: Image.Image, data: bytes) -> tuple[np.ndarray, list[str]]:
     if image.format == "JPEG" and jpeg.layout(data):
-        pixels = decode_photograph(data, image.mode)
-        if image.mode == "RGB":
-            return pixels
-    elif image.format == "JPEG" and jpeg.END not in data[data.rfind(b"\xff\xda") :]:
+        pixels, doubts = decode_photograph(data, image.mode)
+        return pixels if image.mode == "RGB" else _converted(image, data), doubts
+    if image.format == "JPEG" and jpeg.END not in data[data.rfind(b"\xff\xda") :]:
         raise ValueError("it has no end marker")
+    return _converted(image, data), []
+
+
+def _converted(image: Image.Image, data: bytes) -> np.ndarray:
     if image.mode == "CMYK":  # Pillow knows which writers store their inks inverted
         return from_cmyk(image.info.get("icc_profile"))(np.asarray(image))
     if image.format == "PNG" and data[_PNG_BIT_DEPTH] == 16:  # Pillow keeps the top 8 bits, of which 4 may be unused
