@@ -7,9 +7,10 @@ from wsi_pipeline.core.boxes import Indices
 
 def connected(first: Indices, second: Indices, count: int) -> Indices:
     """A group number for each of `count` rows, shared by all that a chain of the pairs leads to."""
-    # SciPy takes 0.2 s to import, and few slides have an object that no tile sees whole.
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
-    links = coo_array((np.ones(len(first), bool), (first, second)), (count, count))
-    return np.asarray(connected_components(links, directed=False)[1], np.int64)
+    roots = np.arange(count)  # SciPy has this too, but importing it takes longer than a small slide
+    while (roots[first] != roots[second]).any():
+        ends = roots[first], roots[second]
+        np.minimum.at(roots, np.maximum(*ends), np.minimum(*ends))
+        while (roots != roots[roots]).any():
+            roots = roots[roots]
+    return np.asarray(np.unique(roots, return_inverse=True)[1], np.int64)
