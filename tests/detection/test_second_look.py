@@ -108,7 +108,7 @@ def test_cells_beyond_the_bound_keep_the_detectors_score(monkeypatch):
     plain, found = (detect_slide(engine, index)[0] for engine in (detector_only(), shipped_engine()))
     found = found[~found.is_group]
     unexamined = found.examined_rows < 0
-    assert np.array_equal(found.boxes, plain.boxes)
+    assert np.array_equal(found.boxes[unexamined], plain.boxes[unexamined])
     assert np.array_equal(found.probabilities[unexamined], plain.probabilities[unexamined])
     assert np.count_nonzero(~unexamined & (plain.scores >= 0.5)) == 9 < np.count_nonzero(plain.scores >= 0.5)
 
@@ -152,6 +152,17 @@ def test_two_boxes_on_one_nucleus_are_one_finding_and_two_nuclei_are_two():
     points, halved, sure = [(100, 100), (114, 100)], [[0, 0.9, 0], [0, 0.4, 0]], [[0.02, 0.98, 0]] * 2
     assert len(regraded(points, halved, sure, [(80, 3, 0), (80, -3, 0)]).findings(0.5)) == 1
     assert len(regraded(points, halved, sure, [(80, 0, 0), (80, 0, 0)]).findings(0.5)) == 2
+
+
+def test_a_box_moves_to_its_own_nucleus_and_stays_on_the_slide():
+    boxes = boxes_at([(110, 110), (220, 110), (330, 110), (11, 220)]).clip(0)
+    found, nuclei = Detections(boxes, np.float32([[0, 0.9, 0]] * 4), CLASSES), [(80, 2, -1), (80, 7, 0), (0, 2, 2)]
+    opinions = Opinions(found.probabilities, np.zeros((4, 8), np.float16), np.float32([*nuclei, (80, 2, 0)]))
+    look, index = OwnLook(LookDesign(centring=0.5)), index_of(cells()[0])
+    assert look.aim(boxes, index.canvas)[3].tolist() == [-13, 196, 35, 244]
+    moves = look.regrade(found, np.arange(4), opinions, index).boxes - boxes
+    assert moves == pytest.approx(np.array([(2, -1, 2, -1), (0, 0, 0, 0), (0, 0, 0, 0), (0, 0, 2, 0)]), abs=1e-3)
+    assert np.array_equal(OwnLook(LookDesign()).regrade(found, np.arange(4), opinions, index).boxes, boxes)
 
 
 def test_touching_high_grade_nuclei_are_also_one_group_that_is_no_cell():

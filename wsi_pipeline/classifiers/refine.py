@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from wsi_pipeline.classifiers.card import ClassifierCard, Design
-from wsi_pipeline.core.boxes import Floats, Indices
+from wsi_pipeline.core.boxes import Boxes, Floats, Indices
 from wsi_pipeline.core.classes import Role, known_class, name_key
 from wsi_pipeline.core.detections import SCORE_FLOOR, Detections
 from wsi_pipeline.core.errors import ModelError
 from wsi_pipeline.detection.looks import Opinions
 from wsi_pipeline.models.card import model_digest
+from wsi_pipeline.tiling.canvas import Canvas
 from wsi_pipeline.tiling.index import SlideIndex
 
 if TYPE_CHECKING:
@@ -55,6 +56,9 @@ class Refiner:
         is_lesion = (cells.probability(Role.ABNORMAL) > cells.probability(Role.ORGANISM)) & ~cells.is_group
         rows = cells.finding_rows(SCORE_FLOOR)
         return rows[is_lesion[rows]][:TOP_CELLS]
+
+    def aim(self, boxes: Boxes, canvas: Canvas) -> Boxes:
+        return boxes
 
     def examine(self, crops: np.ndarray, engine: object) -> Opinions:
         with _loading:

@@ -15,10 +15,9 @@ _BLOCK_PIXELS = 384
 def read_crops(canvas: Canvas, boxes: Boxes, side: int, mpp: float) -> tuple[np.ndarray, Flags]:
     """Boxes × side × side × RGB around the boxes' centres, and which of them reach into an unread area."""
     scaled = canvas.at_scale(mpp)
-    corners = (centres(boxes) / scaled.zoom - side / 2).round().astype(np.int64)
-    windows = np.hstack([corners, corners + side])
+    windows = crop_windows(scaled, boxes, side)
     crops, damaged = np.empty((len(boxes), side, side, 3), np.uint8), np.zeros(len(boxes), bool)
-    blocks = np.unique(corners // _BLOCK_PIXELS, axis=0, return_inverse=True)[1].ravel()
+    blocks = np.unique(windows[:, :2] // _BLOCK_PIXELS, axis=0, return_inverse=True)[1].ravel()
     for block in range(blocks.max(initial=-1) + 1):
         rows = np.flatnonzero(blocks == block)
         region = scaled.read(around := window_around(windows[rows]))
@@ -26,6 +25,12 @@ def read_crops(canvas: Canvas, boxes: Boxes, side: int, mpp: float) -> tuple[np.
         if len(region.unread):
             damaged[rows[touching_pairs(scaled.to_level0(windows[rows]), region.unread)[0]]] = True
     return crops, damaged
+
+
+def crop_windows(canvas: Canvas, boxes: Boxes, side: int) -> Indices:
+    """In whole canvas pixels."""
+    corners = (centres(boxes) / canvas.zoom - side / 2).round().astype(np.int64)
+    return np.hstack([corners, corners + side])
 
 
 def nearby_batches(canvas: Canvas, boxes: Boxes, rows: Indices) -> list[Indices]:

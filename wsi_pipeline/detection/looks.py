@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol, Self
 
 import numpy as np
 
-from wsi_pipeline.core.boxes import Flags, Floats, Indices
+from wsi_pipeline.core.boxes import Boxes, Flags, Floats, Indices
 from wsi_pipeline.core.detections import Detections
+from wsi_pipeline.tiling.canvas import Canvas
 from wsi_pipeline.tiling.index import SlideIndex
 
 if TYPE_CHECKING:
@@ -48,6 +49,9 @@ class Look(Protocol):
 
     def choose(self, cells: Detections, index: SlideIndex) -> Indices:
         """The rows to examine. All others keep their scores."""
+
+    def aim(self, boxes: Boxes, canvas: Canvas) -> Boxes:
+        """The boxes on which the crops are centred."""
 
     def examine(self, crops: np.ndarray, engine: "LocalEngine") -> Opinions: ...
 

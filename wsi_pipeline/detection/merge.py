@@ -33,7 +33,7 @@ def merge(raw: RawBoxes, canvas: Canvas, grid: Grid, classes: tuple[CellClass, .
         near = Detections(boxes[shared], probabilities[shared], classes)
         kept[shared] = _resolve(near, canvas.to_level0(tiles), np.asarray(is_piece), np.asarray(owned))
         boxes[shared], probabilities[shared] = near.boxes, near.probabilities
-    boxes = boxes.clip(*np.tile(np.array(canvas.bounds, np.float32).reshape(2, 2), 2))
+    boxes = canvas.clipped(boxes)
     return Detections(boxes, probabilities, classes)[kept & (areas(boxes) > 0)]
 
 

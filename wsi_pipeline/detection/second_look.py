@@ -5,15 +5,16 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from wsi_pipeline.core.boxes import Flags, Floats, Indices, centres, close_pairs
+from wsi_pipeline.core.boxes import Boxes, Flags, Floats, Indices, as_boxes, centres, close_pairs, sizes
 from wsi_pipeline.core.classes import CellClass, Role
 from wsi_pipeline.core.detections import Detections, Examined
 from wsi_pipeline.detection.calibration import logit, with_score
-from wsi_pipeline.detection.crops import evenly_spaced
+from wsi_pipeline.detection.crops import crop_windows, evenly_spaced
 from wsi_pipeline.detection.groups import with_groups
 from wsi_pipeline.detection.looks import Look, Opinions
-from wsi_pipeline.models.architecture import CANDIDATE_SCORE, SAME_NUCLEUS_UM, LookDesign
+from wsi_pipeline.models.architecture import AT_EDGE_UM, CANDIDATE_SCORE, MAX_CENTRING_UM, SAME_NUCLEUS_UM, LookDesign
 from wsi_pipeline.models.card import DetectorCard
+from wsi_pipeline.tiling.canvas import Canvas
 from wsi_pipeline.tiling.index import SlideIndex
 
 if TYPE_CHECKING:
@@ -39,6 +40,9 @@ class OwnLook:
         budget = 0 if self.references_only else round(MIN_BUDGET + BUDGET_PER_MM2 * index.mm2)
         return np.union1d(cells.finding_rows(CANDIDATE_SCORE)[:budget], _reference_rows(cells))
 
+    def aim(self, boxes: Boxes, canvas: Canvas) -> Boxes:
+        return _uncut(boxes, canvas) if self.design.centring else boxes
+
     def examine(self, crops: np.ndarray, engine: "LocalEngine") -> Opinions:
         logits, masks, embeddings = engine.second_look(crops)
         odds = np.exp(logits - logits.max(1, keepdims=True))
@@ -49,15 +53,24 @@ class OwnLook:
         probabilities, places = cells.probabilities.copy(), np.full((len(cells), 2), np.nan)
         probabilities[rows] = joined(probabilities[rows], opinions.probabilities, cells.classes, self.design)
         areas = np.where(opinions.nuclei[:, 0] >= MIN_NUCLEUS_UM2, opinions.nuclei[:, 0], np.float32("nan"))
-        places[rows] = centres(cells.boxes[rows]) * index.canvas.slide_mpp + opinions.nuclei[:, 1:]
-        regraded = replace(cells, probabilities=probabilities)
-        outlined = rows[np.isfinite(areas)]
+        scaled, outlined = index.canvas.at_scale(self.design.mpp), rows[np.isfinite(areas)]
+        windows = crop_windows(scaled, self.aim(cells.boxes[rows], scaled), self.design.crop_size)
+        places[rows] = centres(windows) * self.design.mpp + opinions.nuclei[:, 1:]
+        boxes = cells.boxes.copy()
+        boxes[outlined] = self._centred(boxes[outlined], places[outlined], index.canvas)
+        regraded = replace(cells, boxes=boxes, probabilities=probabilities)
         probabilities[outlined[_second_views(regraded[outlined], places[outlined])]] *= _SECOND_VIEW_WEIGHT
         is_reference = np.isin(rows, _reference_rows(cells)) & (regraded[rows].probability(Role.NORMAL) >= 0.5)
         examined_rows = np.full(len(cells), -1)
         examined_rows[rows] = np.arange(len(rows))
         examined = Examined(opinions.embeddings, cells.scores[rows], areas, is_reference)
         return with_groups(replace(regraded, examined=examined, examined_rows=examined_rows), places)
+
+    def _centred(self, boxes: Boxes, nuclei_um: np.ndarray, canvas: Canvas) -> Boxes:
+        whole = self.aim(boxes, canvas)
+        offsets = nuclei_um - centres(whole) * canvas.slide_mpp
+        offsets[np.hypot(*offsets.T) > MAX_CENTRING_UM] = 0
+        return canvas.clipped(whole + np.tile(self.design.centring * offsets / canvas.slide_mpp, 2))
 
 
 def own_looks(card: DetectorCard) -> list[Look]:
@@ -85,6 +98,13 @@ def measure_nuclei(masks: Flags, design: LookDesign) -> Floats:
 
 def is_surely_normal(cells: Detections) -> Flags:
     return cells.probability(Role.NORMAL) >= _SURELY_NORMAL
+
+
+def _uncut(boxes: Boxes, canvas: Canvas) -> Boxes:
+    """Squares that the slide's edge has cut, made whole again, so that their middles lie on their nuclei."""
+    lost = (sizes(boxes) * canvas.slide_mpp).max(1, keepdims=True) / canvas.slide_mpp - sizes(boxes)
+    at_edge = np.abs(boxes - canvas.bounds) * np.tile(canvas.slide_mpp, 2) < AT_EDGE_UM
+    return as_boxes(boxes + np.hstack([-lost, lost]) * at_edge)
 
 
 def _reference_rows(cells: Detections) -> Indices:

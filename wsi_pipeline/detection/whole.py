@@ -54,7 +54,8 @@ def looked_at(cells: Detections, look: Look, engine: AnyEngine, index: SlideInde
     batches = nearby_batches(index.canvas, cells.boxes, look.choose(cells, index))
     if not batches:
         return cells
-    done = list(engine.examine_batches(look, index.canvas, [cells.boxes[rows] for rows in batches]))
+    aimed = [look.aim(cells.boxes[rows], index.canvas) for rows in batches]
+    done = list(engine.examine_batches(look, index.canvas, aimed))
     timings.update(sum((batch.timings for batch in done), Counter()))
     sound = ~np.concatenate([batch.damaged for batch in done])
     opinions = Opinions.concatenate([batch.opinions for batch in done])

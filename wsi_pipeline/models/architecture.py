@@ -15,7 +15,9 @@ SIZE_MULTIPLE = 32
 """Images are padded to a multiple of this."""
 CANDIDATE_SCORE = 0.03
 """From this score of the detector's, a cell gets a second look."""
-SAME_NUCLEUS_UM = 2.5
+SAME_NUCLEUS_UM, AT_EDGE_UM = 2.5, 1.5
+MAX_CENTRING_UM = 5
+"""A nucleus further from the middle of a box may be a neighbour's."""
 
 
 class Stage(Strict):
@@ -43,6 +45,8 @@ class LookDesign(Strict):
     detector_weight: float = Field(default=0.3, ge=0)
     shift: float = 0
     """The score's logit is this plus the weighted logits of the second look and the detector."""
+    centring: float = Field(default=0, ge=0, le=1)
+    """For boxes that are squares around a nucleus: how far each moves towards the middle of the outlined one."""
 
     @property
     def network(self) -> tuple[object, ...]:

@@ -14,7 +14,14 @@ from torchvision.ops import nms
 from wsi_pipeline.core.detections import SCORE_FLOOR
 from wsi_pipeline.core.errors import ModelError, UsageError
 from wsi_pipeline.core.files import atomic_write
-from wsi_pipeline.models.architecture import CANDIDATE_SCORE, SAME_NUCLEUS_UM, SIZE_MULTIPLE, LookDesign
+from wsi_pipeline.models.architecture import (
+    AT_EDGE_UM,
+    CANDIDATE_SCORE,
+    MAX_CENTRING_UM,
+    SAME_NUCLEUS_UM,
+    SIZE_MULTIPLE,
+    LookDesign,
+)
 from wsi_pipeline.models.card import DetectorCard
 from wsi_pipeline.models.detector import Detector
 from wsi_pipeline.models.heads import align
@@ -23,7 +30,7 @@ from wsi_pipeline.models.tracing import OPSET, without_source_paths
 from wsi_pipeline.models.weights import load_detector
 from wsi_pipeline.tiling.canvas import GLASS
 
-_TINY = 1e-6
+_TINY, _FAR = 1e-6, torch.tensor([0.0, 0, 1, 1])
 
 
 class WholeModel(nn.Module):
@@ -48,7 +55,12 @@ class WholeModel(nn.Module):
         limits = torch.tensor([1.0, 0, 1, 0]) * image.shape[1] + torch.tensor([0.0, 1, 0, 1]) * image.shape[0]
         boxes = (boxes[rows] * self.shrink).clamp(min=0).minimum(limits)
         if design and self.detector.second_look:
-            return self._examined(self.detector.second_look, design, maps, boxes, odds[rows])
+            if design.centring:
+                sides, at_edge = boxes[:, 2:] - boxes[:, :2], (boxes - limits * _FAR).abs() < AT_EDGE_UM / self.mpp
+                lost = sides.max(1, keepdim=True).values - sides
+                boxes = boxes + torch.cat([-lost, lost], 1) * at_edge
+            boxes, scores, labels = self._examined(self.detector.second_look, design, maps, boxes, odds[rows])
+            return boxes.clamp(min=0).minimum(limits), scores, labels
         return boxes, odds[rows].sigmoid(), grades[rows].argmax(1)
 
     def _examined(
@@ -67,7 +79,10 @@ class WholeModel(nn.Module):
         inside, side = (masks[:, 0] > 0).float(), masks.shape[2]
         places = (torch.arange(side) - (side - 1) / 2) * 2 * half / side
         offsets = torch.stack([(inside.sum(axis) * places).sum(1) for axis in (1, 2)], 1)
-        nuclei, reach = middles[:count] + offsets / inside.sum((1, 2)).clamp(min=1)[:, None], SAME_NUCLEUS_UM / self.mpp
+        offsets = offsets / inside.sum((1, 2)).clamp(min=1)[:, None]
+        is_own = offsets.square().sum(1, keepdim=True) <= (MAX_CENTRING_UM / self.mpp) ** 2
+        boxes = boxes + (design.centring * offsets * is_own).repeat(1, 2)
+        nuclei, reach = middles[:count] + offsets, SAME_NUCLEUS_UM / self.mpp
         kept = nms(torch.cat([nuclei - reach, nuclei + reach], 1), odds.sigmoid(), 1 / 3)  # one box for each nucleus
         return boxes[kept], odds[kept].sigmoid(), grades[kept].argmax(1)
 

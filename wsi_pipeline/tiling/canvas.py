@@ -82,6 +82,10 @@ class Canvas(Strict):
     def from_level0(self, boxes: np.ndarray) -> Boxes:
         return as_boxes(boxes / np.tile(self.zoom, 2))
 
+    def clipped(self, boxes: np.ndarray) -> Boxes:
+        """Level-0 boxes, cut at the slide's bounds."""
+        return as_boxes(boxes.clip(*np.tile(np.reshape(self.bounds, (2, 2)), 2)))
+
     def read(self, window: Window) -> Region:
         """The one way in which detection and training get pixels."""
         with slide_errors(self.source):
