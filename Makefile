@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 
-.PHONY: demo run test lint lint-pages install
+.PHONY: demo run test lint lint-pages docs install
 
 demo: install
 	$(BIN)/wsi-pipeline demo
@@ -21,6 +21,9 @@ lint: install
 
 lint-pages: node_modules/.installed
 	npm run --silent lint
+
+docs: install
+	$(BIN)/mkdocs build
 
 install: .venv/installed
 

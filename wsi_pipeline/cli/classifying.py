@@ -20,7 +20,7 @@ app.add_typer(classify, name="classify")
 
 Images = Annotated[Path, Argument(help="A folder with a subfolder for each class, a CSV, or a detection data set.")]
 ClassifierFile = Annotated[Path, Argument(metavar="FILE", help="A file from `classify train`.")]
-Recipe = Annotated[str | None, Option(metavar="smls|tls-net50|drmnet|alexnet-svm|resnet")]
+Recipe = Annotated[str | None, Option(metavar="smls|tls-net50|drmnet|alexnet-svm|resnet", help="The method.")]
 Backbone = Annotated[str | None, Option(help="A timm network or alexnet, in place of the recipe's.")]
 Crops = Annotated[bool, Option("--crops", help="IMAGES holds slides with label files; use their labelled cells.")]
 Changes = Annotated[

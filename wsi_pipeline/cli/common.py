@@ -26,16 +26,22 @@ Model = Annotated[
         help="A model file, or OWNER/NAME on Hugging Face. Without it, the one in the package.",
     ),
 ]
-Mpp = Annotated[float | None, Option(help="µm per pixel, in place of what the files state.")]
+Mpp = Annotated[float | None, Option(help="The scale in µm per pixel, in place of the files' own: about 0.25 at 40×.")]
 Config = Annotated[Path | None, Option(help="A TOML file of settings. Options override it.")]
-Device = Annotated[str | None, Option(metavar="auto|cpu|cuda")]
-Precision = Annotated[str | None, Option(metavar="auto|fp32", help="auto is 16 bits where the hardware is fast at it.")]
+Device = Annotated[str | None, Option(metavar="auto|cpu|cuda", help="auto takes an NVIDIA GPU if there is one.")]
+Precision = Annotated[
+    str | None, Option(metavar="auto|fp32", help="auto computes with fewer digits on a GPU, for speed.")
+]
 MinScore = Annotated[float | None, Option(help="The lowest score that is a finding. Without it, the model's own.")]
-Minutes = Annotated[float | None, Option(help="Fit the whole schedule into this time.")]
+Minutes = Annotated[float | None, Option(help="Train for this long in all.")]
 Roi = Annotated[Path | None, Option(help="Look only inside the regions of this QuPath or ASAP file.")]
-Workers = Annotated[int | None, Option(help="Local worker processes.", rich_help_panel="Where it runs")]
-Scheduler = Annotated[str | None, Option(help="The address of a Dask scheduler.", rich_help_panel="Where it runs")]
-AsJson = Annotated[bool, Option("--json", help="Print the metrics as JSON.")]
+Workers = Annotated[
+    int | None, Option(help="How many processes work on this machine.", rich_help_panel="Where it runs")
+]
+Scheduler = Annotated[
+    str | None, Option(help="The address of a Dask scheduler, to work on a cluster.", rich_help_panel="Where it runs")
+]
+AsJson = Annotated[bool, Option("--json", help="Print the figures as JSON, for a program.")]
 
 
 def say(text: str) -> None:

@@ -92,11 +92,11 @@ def train(
     start: Annotated[
         str | None, Option("--from", metavar="MODEL|imagenet|scratch", help="Without it, the model in the package.")
     ] = None,
-    preset: Annotated[str | None, Option(metavar="compact|paper|resnet")] = None,
+    preset: Annotated[str | None, Option(metavar="compact|paper|resnet", help="The kind of network.")] = None,
     mpp: Mpp = None,
     minutes: Minutes = None,
     pseudo_labels: Annotated[bool, Option("--pseudo-labels", help="Also learn from unlabelled slides.")] = False,
-    seed: int | None = None,
+    seed: Annotated[int | None, Option(help="Another number gives other random choices.")] = None,
     device: Device = None,
     config: Config = None,
 ) -> None:
