@@ -56,6 +56,7 @@ def labels_within_roi(slide: SlideIndex) -> SlideIndex:
 
 def detect_labelled(engine: AnyEngine, slide: SlideIndex) -> tuple[Detections, list[str]]:
     """The cells, and any sign that the slide lies outside what the model knows, such as a wrong scale."""
+    slide.require_detail(engine.card.finest_mpp)
     cells, raw = detect_slide(engine, part := slide if slide.known.diagnosis else labelled_part(slide))
     if len(raw.unread):
         cause = raw.failure or "part of it is damaged"

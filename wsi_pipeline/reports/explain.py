@@ -48,7 +48,7 @@ def explain_region(
     path = model or DEFAULT_MODEL
     detector, card = _detector(path, model_digest(path))
     index = index_slide(slide, model_mpp=card.mpp, tile_size=1000, overlap=card.overlap, mpp=mpp)
-    canvas = index.canvas
+    canvas = index.require_detail(card.finest_mpp).canvas
     area = np.array(canvas.bounds, float)
     if region:
         x, y, width, height = region

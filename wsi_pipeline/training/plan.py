@@ -175,6 +175,8 @@ def plan_second_look(plan: TrainingPlan, data: Path) -> tuple[TrainingPlan, Look
     if settings.only and not same_cells:
         raise UsageError("[train.second_look] only: this needs a starting model with the labels' classes and boxes")
     design = settings.design or inherited or LookDesign()
+    for slide in plan.train:
+        slide.require_detail(design.mpp)
     is_new = inherited is None or design.network != inherited.network
     table = settings.outlines and (data if data.is_dir() else data.parent) / settings.outlines
     look = LookPlan(
