@@ -15,6 +15,7 @@ from wsi_pipeline.models.accelerate import accelerate
 from wsi_pipeline.models.card import DetectorCard
 from wsi_pipeline.models.detector import Detector
 from wsi_pipeline.models.hardware import strict_float32
+from wsi_pipeline.models.joining import JoinedBatches
 
 _GPU_BATCHES = 3
 """Under way at once, each on its own stream, so that one's copies and waits hide behind another's work."""
@@ -33,9 +34,13 @@ class TorchNetworks:
         self._streams = [torch.cuda.Stream(device) for _ in range(_GPU_BATCHES * self.on_gpu)]
         self._free_streams = threading.Semaphore(_GPU_BATCHES)
         if self.on_gpu:
+            self._joined = JoinedBatches(self._detect, _GPU_BATCHES)
             torch.cuda.synchronize(device)  # the weights must be there before another stream reads them
 
     def detect(self, tiles: np.ndarray) -> tuple[Indices, Floats, Floats]:
+        return self._joined(tiles) if self.on_gpu else self._detect(tiles)
+
+    def _detect(self, tiles: np.ndarray) -> tuple[Indices, Floats, Floats]:
         image, boxes, probabilities = self._run(self.detector, tiles, self._is_finding)
         return image, boxes, probabilities
 
