@@ -7,8 +7,10 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from torchvision.models import AlexNet_Weights, alexnet
 from typer.testing import CliRunner
 
+from wsi_pipeline.classifiers.card import Design
 from wsi_pipeline.classifiers.framing import squares
 from wsi_pipeline.classifiers.learner import Learner
 from wsi_pipeline.classifiers.networks.classifier import Classifier, load_classifier
@@ -123,3 +125,20 @@ def test_wrong_calls_are_refused(cell_folders, draw, tmp_path):
     }.items():
         with pytest.raises(UsageError, match=message):
             classify(*arguments)
+
+
+def test_torchvisions_alexnet_is_loaded_from_a_file_or_its_cache(cell_folders, tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path))
+    file = tmp_path / "hub" / "checkpoints" / Path(AlexNet_Weights.IMAGENET1K_V1.url).name
+    file.parent.mkdir(parents=True)
+    torch.save(weights := alexnet().half().state_dict(), file)
+    cached = Classifier(Design(backbone="alexnet"), 2, pretrained=True)
+    assert torch.equal(cached.head[2].weight, weights["classifier.1.weight"].float())
+
+    options = {"recipe": "alexnet-svm", "backbone": "alexnet", "size": 63, "steps": 2, "search": "none", "turns": 1}
+    card = train(cell_folders[0], model := tmp_path / "c.safetensors", weights=file, **options)
+    assert torch.equal(load_classifier(model)[0].trunk.network.features[0].weight, weights["features.0.weight"].float())
+    assert "checkpoints" not in card.model_dump_json() and evaluate(model, cell_folders[1])["accuracy"] > 0.8
+    file.write_text("not weights")
+    with pytest.raises(UsageError, match=f"{file.name}: these are not"):
+        train(cell_folders[0], model, weights=file, **options)

@@ -53,18 +53,6 @@ def test_smls_starts_as_the_plain_vit_read_at_three_depths():
     torch.testing.assert_close(trunk(images).features, torch.cat([prefix[:, 0] for _, prefix in depths], 1))
 
 
-def test_alexnet_keeps_fc6_and_fc7_of_the_imagenet_weights(monkeypatch):
-    with torch.device("meta"):
-        original, asked = torchvision.models.alexnet(), []
-        fc6, fc7 = original.classifier[1], original.classifier[4]
-        monkeypatch.setattr(torchvision.models, "alexnet", lambda weights: asked.append(weights) or original)
-        network = Classifier(Design(backbone="alexnet", hidden_units=64), 2, pretrained=True)
-        assert network.logits(network.encode(torch.zeros(1, 227, 227, 3)).features).shape == (1, 2)
-    linear = [layer for layer in network.head if isinstance(layer, nn.Linear)]
-    assert linear[:2] == [fc6, fc7] and [layer.out_features for layer in linear[2:]] == [64, 2]
-    assert asked == [torchvision.models.AlexNet_Weights.IMAGENET1K_V1]
-
-
 def test_missing_alexnet_weights_name_the_way_forward(monkeypatch):
     def offline(weights):
         raise OSError("no network")

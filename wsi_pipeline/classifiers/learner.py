@@ -39,7 +39,9 @@ class Learner:
         self.classes = tuple(sorted({picture.label for picture in pictures}))
         self.targets = np.array([self.classes.index(picture.label) for picture in pictures], np.int64)
         torch.manual_seed(recipe.seed)
-        self._untrained = Classifier(recipe, len(self.classes), recipe.pretrained).place(recipe.device)
+        self._untrained = Classifier(recipe, len(self.classes), recipe.weights or recipe.pretrained).place(
+            recipe.device
+        )
         self._frozen: Tensor | None = None
         if recipe.frozen:
             self._frozen = self._features(self._untrained, np.arange(len(pictures))).cpu()

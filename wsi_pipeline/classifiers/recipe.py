@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from wsi_pipeline.classifiers.card import ALEXNET
 from wsi_pipeline.classifiers.settings import Recipe
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.core.settings import Settings
@@ -56,6 +57,7 @@ class ClassifySettings(DataSettings, Recipe):
         """Refuse what the rest of the recipe leaves without effect."""
         options.check_optimisation(self)
         options.refuse_if(self.steps, "epochs", "steps replaces it")
+        options.refuse_if(self.backbone != ALEXNET, "weights", "only the backbone alexnet takes a file")
         options.refuse_if(not self.svm, "search", "it tunes an SVM, and this recipe has none")
         options.refuse_if(not self.channel_loss, "diversity", "it weighs a part of channel_loss, which is 0")
         for key in ("flip_and_rotate", "zoom", "shift", "stain"):

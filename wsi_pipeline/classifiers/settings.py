@@ -1,5 +1,6 @@
 """How a classifier is trained."""
 
+from pathlib import Path
 from typing import Literal
 
 from pydantic import Field
@@ -12,6 +13,8 @@ Search = Literal["genetic", "grey-wolf", "grid", "none"]
 
 class Recipe(Design, LoopSettings):
     pretrained: bool = True
+    weights: Path | None = None
+    """AlexNet's ImageNet weights, for a machine that cannot download them."""
     frozen: bool = False
     """Train only the head, on features that are computed once. Augmentation then has no effect."""
     epochs: int = Field(ge=1)

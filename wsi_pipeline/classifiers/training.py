@@ -36,7 +36,9 @@ def train_classifier(
     learner = Learner(pictures, settings)
     with progress_bar("Training", progress) as advance:
         network, steps = learner.learn(np.arange(len(pictures)), run, _seconds_left(settings.minutes, started), advance)
-    training = settings.model_dump(mode="json", exclude={"credit"}, exclude_defaults=True) | {"steps_taken": steps}
+    training = settings.model_dump(mode="json", exclude={"credit", "weights"}, exclude_defaults=True) | {
+        "steps_taken": steps
+    }
     seen = (picture.fingerprint for picture in pictures)
     card = ClassifierCard(
         recipe=settings.recipe,

@@ -56,9 +56,11 @@ class SupportVectorMachine(nn.Module):
 
 
 class Classifier(nn.Module):
-    def __init__(self, design: Design, classes: int, pretrained: bool = False, support_vectors: int = 0) -> None:
+    def __init__(self, design: Design, classes: int, pretrained: bool | Path = False, support_vectors: int = 0) -> None:
         super().__init__()
-        self.trunk = _trunk(design, pretrained)
+        self.trunk = _trunk(design, pretrained is True)
+        if isinstance(pretrained, Path) and isinstance(self.trunk, AlexNetTrunk):
+            self.trunk.load(pretrained)
         self.colours = Rescale(3)
         stated = getattr(getattr(self.trunk, "network", None), "pretrained_cfg", {})
         self.colours.set(

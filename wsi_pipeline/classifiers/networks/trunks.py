@@ -1,5 +1,7 @@
 """The part of a classifier before its head. Each gives a feature vector, and its maps from fine to coarse."""
 
+from pathlib import Path
+from pickle import UnpicklingError
 from typing import NamedTuple
 
 import torch
@@ -44,9 +46,18 @@ class AlexNetTrunk(Trunk):
             self.network = alexnet(weights=AlexNet_Weights.IMAGENET1K_V1 if pretrained else None)
         except (OSError, RuntimeError) as error:
             raise UsageError(
-                f"AlexNet's ImageNet weights could not be loaded ({error}); try --backbone resnet18.a1_in1k"
+                f"AlexNet's ImageNet weights could not be loaded ({error}); give their file as --set weights=FILE, "
+                "or try --backbone resnet18.a1_in1k"
             ) from error
         self.width = self.network.classifier[1].in_features
+
+    def load(self, path: Path) -> None:
+        """torchvision's file. Only tensors are read from it, so it runs no code."""
+        try:
+            self.network.load_state_dict(torch.load(path, "cpu", weights_only=True))
+        except (OSError, RuntimeError, TypeError, EOFError, UnpicklingError) as error:
+            cause = error.strerror if isinstance(error, OSError) else "these are not torchvision's weights for AlexNet"
+            raise UsageError(f"{path}: {cause}") from error
 
     def take_layers(self) -> tuple[list[nn.Module], int]:
         *fc6_and_fc7, imagenet_output = self.network.classifier

@@ -23,6 +23,7 @@ def cross_validate(
     recipe: str | None = None,
     backbone: str | None = None,
     pretrained: bool | None = None,
+    weights: str | Path | None = None,
     frozen: bool | None = None,
     dense_path: bool | None = None,
     separable: bool | None = None,

@@ -22,6 +22,7 @@ def train(
     recipe: str | None = None,
     backbone: str | None = None,
     pretrained: bool | None = None,
+    weights: str | Path | None = None,
     frozen: bool | None = None,
     dense_path: bool | None = None,
     separable: bool | None = None,
