@@ -139,6 +139,13 @@ def test_every_setting_is_a_real_keyword():
     assert all(getattr(wsi_pipeline, name) and name in dir(wsi_pipeline) for name in wsi_pipeline.__all__)
 
 
+def test_evaluate_refuses_a_scan_that_is_too_coarse_for_run(tmp_path):
+    tiff(tmp_path / "a.tif", cells()[0], mpp=1.0)
+    qupath(tmp_path / "a.geojson", [*(("LSIL", box) for box in cells()[1]), ("ROI", [0, 0, 900, 700])])
+    with pytest.raises(PipelineError, match="too coarse"):
+        evaluate(tmp_path)
+
+
 def test_evaluate_is_the_same_on_dask_and_heeds_a_region(tmp_path, cluster, capsys):
     truth = cell_slide(tmp_path / "data/a.tif")
     qupath(tmp_path / "data/a.geojson", [*(("LSIL", box) for box in truth), ("ROI", [0, 0, 900, 700])])

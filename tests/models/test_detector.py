@@ -4,10 +4,12 @@ from torchvision.ops import roi_align
 
 from wsi_pipeline.models.accelerate import accelerate
 from wsi_pipeline.models.architecture import PRESETS, Stage
+from wsi_pipeline.models.backbone import normalised, timm_network
 from wsi_pipeline.models.card import DEFAULT_MODEL
 from wsi_pipeline.models.detector import Detector
 from wsi_pipeline.models.encoder import FeedForward
 from wsi_pipeline.models.heads import align, decode_boxes, encode_boxes
+from wsi_pipeline.models.imagenet_encoder import copy_pyramid_transformer
 from wsi_pipeline.models.weights import load_detector
 
 
@@ -72,3 +74,35 @@ def test_aligning_is_torchvisions():
     boxes = torch.cat([corners, corners + 8 * torch.rand(200, 2)], 1)
     expected = roi_align(maps, torch.cat([images[:, None], boxes], 1), 5, 1, 1, aligned=True)
     torch.testing.assert_close(align(maps, images, boxes, 5), expected, atol=1e-5, rtol=0)
+
+
+@torch.no_grad()
+def test_the_papers_encoder_sees_a_tile_as_it_saw_its_training_crops():
+    stages = tuple(stage.model_copy(update={"depth": 1}) for stage in PRESETS["paper"].stages)
+    tile = noise(1, 128, 384)
+
+    def difference(view):
+        backbone = build("paper", stages=stages, view=view).backbone
+        whole, crop = (backbone(normalised(each, torch.float32))[0] for each in (tile, tile[:, :, 128:256]))
+        return (whole[..., 36:60] - crop[..., 4:28]).abs().max()
+
+    assert difference(128) < 1e-4 and difference(None) > 0.05
+
+
+@torch.no_grad()
+def test_a_block_with_a_pyramid_transformers_weights_computes_what_that_one_does():
+    stages = tuple(
+        stage.model_copy(update={"depth": 1, "pool": 8 >> n}) for n, stage in enumerate(PRESETS["paper"].stages)
+    )
+    ours, theirs = (
+        build("paper", stages=stages).backbone.stages,
+        timm_network("twins_pcpvt_base", False, depths=[1] * 4),
+    )
+    for name, parameter in theirs.named_parameters():
+        parameter += 0.1 * torch.randn_like(parameter) * (not name.startswith("blocks.3.0.norm1"))
+    copy_pyramid_transformer(ours, theirs.eval())
+    for stage, own, other in zip(stages, ours, theirs.blocks, strict=True):
+        # Averaging equals their strided convolution where each square of keys is of one value.
+        tokens = torch.randn(1, 2, 2, stage.width).repeat_interleave(stage.pool, 1).repeat_interleave(stage.pool, 2)
+        expected = other[0](tokens.flatten(1, 2), tokens.shape[1:3]).view(tokens.shape)
+        torch.testing.assert_close(own.blocks(tokens), expected, atol=0.02, rtol=0.01)

@@ -18,6 +18,7 @@ from wsi_pipeline.datasets.labelling import LabelSettings
 from wsi_pipeline.datasets.loading import load_data
 from wsi_pipeline.detection.whole import detect_slide
 from wsi_pipeline.evaluation.diagnoses import evaluate_diagnoses
+from wsi_pipeline.models.architecture import PRESETS
 from wsi_pipeline.models.card import DEFAULT_MODEL, DetectorCard
 from wsi_pipeline.models.ranking import Kind
 from wsi_pipeline.models.weights import load_detector
@@ -145,6 +146,14 @@ def test_unlabelled_slides_are_used_only_when_asked(tmp_path):
     cell_slide(data / "unlabelled.tif", seed=7)
     without, taught = (train(data, tmp_path / "m.safetensors", pseudo_labels=asked, **QUICK) for asked in (False, True))
     assert len(taught.provenance.seen) == len(without.provenance.seen) + 1
+
+
+def test_a_small_copy_of_the_papers_detector_learns_a_slide_by_heart(labelled, tmp_path):
+    narrow = {"depth": 1, "heads": 1, "expansion": 2}
+    stages = [stage.model_dump() | narrow | {"width": 16 * n} for n, stage in enumerate(PRESETS["paper"].stages, 1)]
+    small, model = {"stages": stages, "neck_width": 32, "head_width": 64}, tmp_path / "m.safetensors"
+    card = train(labelled, model, preset="paper", architecture=small, steps=150, batch_size=6)
+    assert card.architecture.view == 128 and evaluate(labelled, model=model)["AP50"] >= 98
 
 
 def test_the_papers_recipe_runs_on_the_tianchi_layout(tmp_path):

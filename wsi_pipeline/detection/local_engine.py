@@ -79,7 +79,7 @@ class LocalEngine:
             views = [region.pixels[Window(*tile).within(window)] for tile in tiles.tolist()]
             focus = np.array([measure_focus(view, canvas.mpp) for view in views], np.float32)
 
-        split = stained_parts if self.networks.takes_parts else _whole
+        split = stained_parts if self.networks.takes_parts and self.card.architecture.is_local else _whole
         with timed(timings, "detect"):
             parts = [(row, part) for row, view in enumerate(views) for part in split(view)]
         pixels = [views[row][part.y0 : part.y1, part.x0 : part.x1] for row, part in parts]

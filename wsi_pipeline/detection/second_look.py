@@ -55,7 +55,7 @@ class OwnLook:
         areas = np.where(opinions.nuclei[:, 0] >= MIN_NUCLEUS_UM2, opinions.nuclei[:, 0], np.float32("nan"))
         scaled, outlined = index.canvas.at_scale(self.design.mpp), rows[np.isfinite(areas)]
         windows = crop_windows(scaled, self.aim(cells.boxes[rows], scaled), self.design.crop_size)
-        places[rows] = centres(windows) * self.design.mpp + opinions.nuclei[:, 1:]
+        places[rows] = centres(as_boxes(windows)) * self.design.mpp + opinions.nuclei[:, 1:]
         boxes = cells.boxes.copy()
         boxes[outlined] = self._centred(boxes[outlined], places[outlined], index.canvas)
         regraded = replace(cells, boxes=boxes, probabilities=probabilities)

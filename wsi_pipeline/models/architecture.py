@@ -65,7 +65,14 @@ class Architecture(Strict):
     head_width: int = Field(ge=8, le=4096)
     roi_size: int = Field(ge=1, le=14)
     anchors: tuple[Anchor, ...] = Field(default=(), max_length=64)
+    view: int | None = Field(default=None, ge=64, le=2048, multiple_of=SIZE_MULTIPLE)
+    """The side of the training crops. Stages without a window see a tile as squares of this side."""
     second_look: LookDesign | None = None
+
+    @property
+    def is_local(self) -> bool:
+        """Whether a cell's score depends only on what is near it."""
+        return all(stage.window for stage in self.stages)
 
     @property
     def strides(self) -> list[int]:
@@ -82,7 +89,7 @@ class Architecture(Strict):
 
 PRESETS = {
     "compact": Architecture(
-        stem="mobilenetv4_conv_small.e2400_r224_in1k",
+        stem="mobilenetv3_large_100.ra_in1k",
         stem_strides=(8, 16),
         stages=(Stage(stride=1, width=128, depth=2, heads=4, pool=2, expansion=2, window=8),),
         neck_width=64,

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.models.architecture import SIZE_MULTIPLE, Architecture
 from wsi_pipeline.models.encoder import EncoderStage
+from wsi_pipeline.models.imagenet_encoder import PYRAMID_TRANSFORMER, copy_pyramid_transformer
 
 _PIXEL_MEAN, _PIXEL_SPREAD = 150.0, 70.0
 
@@ -28,12 +29,14 @@ class Backbone(nn.Module):
         self.widths: list[int] = self.stem.feature_info.channels() if self.stem else []
         self.keeps_stride = [stage.stride == 1 for stage in architecture.stages]
         self.stages = nn.ModuleList()
+        stride, improved = (architecture.stem_strides or (1,))[-1], architecture.feed_forward == "improved"
         for stage in architecture.stages:
-            channels = self.widths[-1] if self.widths else 3
-            self.stages.append(
-                EncoderStage(channels, stage, architecture.feed_forward == "improved", architecture.dropout)
-            )
+            channels, stride = self.widths[-1] if self.widths else 3, stride * stage.stride
+            view = architecture.view and max(1, architecture.view // stride)
+            self.stages.append(EncoderStage(channels, stage, improved, architecture.dropout, view))
             self.widths[len(self.widths) - (stage.stride == 1) :] = [stage.width]
+        if imagenet and not self.stem:
+            copy_pyramid_transformer(self.stages, timm_network(PYRAMID_TRANSFORMER, pretrained=True))
 
     def skip_blocks(self, chance: float) -> None:
         """Stochastic depth in the stem, for training."""

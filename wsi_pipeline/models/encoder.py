@@ -96,22 +96,23 @@ class EncoderBlock(nn.Module):
 class EncoderStage(nn.Module):
     """Patch embedding, learnable positions and blocks. Takes and gives batch × channels × height × width."""
 
-    def __init__(self, channels: int, stage: Stage, improved: bool, dropout: float) -> None:
+    def __init__(self, channels: int, stage: Stage, improved: bool, dropout: float, view: int | None = None) -> None:
+        """`view` is the side of a training crop, in tokens."""
         super().__init__()
         self.embed = nn.Conv2d(channels, stage.width, stage.stride, stage.stride)
         self.embed_norm, self.norm = nn.LayerNorm(stage.width), nn.LayerNorm(stage.width)
         side = stage.window or _POSITION_GRID
         self.position = nn.Parameter(torch.randn(1, side, side, stage.width) * 0.02)
-        self.windowed = stage.window is not None
+        self.window = stage.window or view
+        stage = stage.model_copy(update={"window": self.window})
         self.blocks = nn.Sequential(*(EncoderBlock(stage, improved, dropout) for _ in range(stage.depth)))
 
     def forward(self, maps: Tensor) -> Tensor:
-        tokens = self.embed_norm(to_tokens(self.embed(maps)))
+        tokens, position = self.embed_norm(to_tokens(self.embed(maps))), to_maps(self.position)
         _, height, width, _ = tokens.shape
-        if self.windowed:
-            side = self.position.shape[1]
-            rows, columns = (torch.arange(length, device=maps.device) % side for length in (height, width))
-            position = self.position.index_select(1, rows).index_select(2, columns)
-        else:
-            position = to_tokens(F.interpolate(to_maps(self.position), (height, width), mode="bilinear"))
-        return to_maps(self.norm(self.blocks(tokens + position)))
+        if self.window != position.shape[2]:
+            position = F.interpolate(position, self.window or (height, width), mode="bilinear")
+        if self.window:
+            rows, columns = (torch.arange(length, device=maps.device) % self.window for length in (height, width))
+            position = position.index_select(2, rows).index_select(3, columns)
+        return to_maps(self.norm(self.blocks(tokens + to_tokens(position))))

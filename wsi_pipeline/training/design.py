@@ -28,8 +28,9 @@ _LARGEST_CROP = 1024
 def parent_model(settings: TrainSettings) -> Path | None:
     """The file that training starts from, or None for a new network."""
     preset = PRESETS[settings.preset or "compact"]
-    if settings.start == "imagenet" and not _changed(preset, settings.architecture).stem:
-        raise UsageError("this architecture has no stem, and so no ImageNet weights; use --from scratch")
+    asked = _changed(preset, settings.architecture)
+    if settings.start == "imagenet" and not asked.stem and asked.stages != PRESETS["paper"].stages:
+        raise UsageError("this architecture has no stem and not the paper's stages, so no ImageNet weights fit it")
     if settings.start is None:
         return None if settings.architecture or settings.preset not in (None, "compact") else DEFAULT_MODEL
     if settings.start in ("imagenet", "scratch"):
@@ -52,6 +53,8 @@ def design_card(
         raise UsageError("[train.architecture] second_look: this is set in [train.second_look]")
     shaped = {"anchors": covering_anchors(shapes, base.anchors), "second_look": None}
     architecture = _changed(base, shaped | settings.architecture)
+    if not (parent or architecture.is_local or "view" in settings.architecture):
+        architecture = _changed(architecture, {"view": settings.crop_size or crop_size_for(slides)})
     longest = shapes.max(1) if len(shapes) else np.zeros(1)
     overlap = 8 * math.ceil(np.clip(max(2 * np.median(longest), 1.2 * np.percentile(longest, 90)) - 2, 64, 320) / 8)
     classes = _classes(slides, parent.classes if parent else ())

@@ -135,7 +135,8 @@ def make_plan(
         raise UsageError("freeze_backbone needs a starting model, whose backbone is to be kept")
     mode = "correct" if correcting else "fine-tune" if parent else "anew"
     needs_own_teacher = settings.pseudo_labels and not teacher
-    crop_size, processes = settings.crop_size or crop_size_for(train), _processes(settings.processes, device)
+    crop_size = settings.crop_size or card.architecture.view or crop_size_for(train)
+    processes = _processes(settings.processes, device)
     return TrainingPlan(
         train=train,
         val=validation_slides(val, card.overlap, megapixels),
