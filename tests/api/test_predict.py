@@ -29,7 +29,7 @@ def test_every_kind_of_input_gives_the_cells_of_run_and_leaves_nothing_behind(tm
     pixels, boxes, abnormal = cells(1700, 1600)
     Image.fromarray(pixels).save(path := tmp_path / "a.png")
     [screened] = run(path, tmp_path / "results", mpp=0.5, cluster=cluster)
-    assert are_the_cells(boxes[abnormal], screened.filter(min_score=0.8).boxes) and screened.summary.slide["tiles"] > 2
+    assert are_the_cells(boxes[abnormal], screened.boxes) and screened.summary.slide["tiles"] > 2
     assert load_result(screened.folder).to_pandas().equals(screened.to_pandas())
 
     monkeypatch.chdir(tmp_path)

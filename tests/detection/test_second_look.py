@@ -67,7 +67,7 @@ def test_the_grade_and_the_area_follow_the_nucleus_and_its_share_of_the_cell():
     after = looked_at(before, engine.looks[0], engine, index, Counter())
     assert (after.scores >= 0.5).tolist() == [False, False, True, True]
     assert [known_class(name).is_high_grade for name in after.finding_names[2:]] == [False, True]
-    assert after.nuclear_areas == pytest.approx([nucleus for nucleus, _ in drawn], rel=0.25)
+    assert after.nuclear_areas == pytest.approx([nucleus for nucleus, _ in drawn], rel=0.2)
 
 
 def test_every_output_has_the_nuclear_area_and_the_store_has_the_embeddings(tmp_path, cluster):

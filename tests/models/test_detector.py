@@ -30,7 +30,7 @@ def test_the_paper_preset_has_the_papers_size():
 
 @pytest.mark.parametrize(
     ("preset", "changes"),
-    [("compact", {}), ("compact", {"stem": "mobilenetv3_large_100"}), ("paper", {}), ("resnet", {"stem": "resnet18"})],
+    [("compact", {}), ("compact", {"stem": "mobilenetv4_conv_small"}), ("paper", {}), ("resnet", {"stem": "resnet18"})],
 )
 @torch.no_grad()
 def test_the_fast_network_computes_what_the_plain_one_does(preset, changes):

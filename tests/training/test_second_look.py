@@ -14,7 +14,9 @@ from wsi_pipeline.datasets.loading import load_data
 from wsi_pipeline.models.architecture import LookDesign
 from wsi_pipeline.models.card import DEFAULT_MODEL
 from wsi_pipeline.models.weights import load_detector, save_model
+from wsi_pipeline.training.mining import with_likely_spots
 from wsi_pipeline.training.rounds import without_second_look
+from wsi_pipeline.training.samples import MinedBoxes
 from wsi_pipeline.training.second_look.batches import LookBatches
 from wsi_pipeline.training.second_look.teaching import Teacher
 from wsi_pipeline.training.specimens import drawn_cells
@@ -79,10 +81,14 @@ def test_a_mask_lies_on_its_nucleus_in_every_pose(pools):
 
 def test_a_teacher_labels_only_abnormal_cells_and_every_kind_of_example_can_be_made(pools):
     network, card = load_detector(DEFAULT_MODEL)
-    taught = Teacher(network.second_look, LookDesign(), card.classes, torch.float32).taught(pools)
+    taught = Teacher(network.second_look, card.architecture.second_look, card.classes, torch.float32).taught(pools)
     _, boxes, abnormal = cells(seed=2)
     likely = np.array([np.tile(spot.place, 2) for spot in taught[Pool.LIKELY]])
     assert len(likely) >= abnormal.sum() / 2 and share_found(likely, boxes[abnormal]) == 1
+
+    slides = [pools[Pool.NORMAL][0].slide, taught[Pool.LIKELY][0].slide]
+    labelled, unlabelled = with_likely_spots([MinedBoxes()] * 2, slides, taught[Pool.LIKELY], 24 / card.mpp)
+    assert not len(labelled.likely_findings) and np.allclose(unlabelled.likely_findings - likely, [-24, -24, 24, 24])
 
     batches = LookBatches(taught, LookDesign(), card.classes, 400, (0,))
     assert len(batches.examples.kinds) >= 25 and torch.equal(batches[3]["pixels"], batches[3]["pixels"])
@@ -112,7 +118,6 @@ def test_training_gives_a_detector_a_second_look_that_has_learned(data, tmp_path
     detector, card = without_second_look(DEFAULT_MODEL)
     save_model(tmp_path / "old.safetensors", detector.state_dict(), card)
     design = {"backbone": "test_convnext", "crop_size": 32, "mpp": 1.0, "weight": 1, "detector_weight": 0}
-    design["shift"] = 1.5  # so short a training ranks well, but is unsure
     look = {"only": True, "steps": 220, "rounds": [1], "learning_rate": 0.003, "batch_size": 32, "design": design}
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("timm.models._builder.load_pretrained", lambda *_, **__: None)

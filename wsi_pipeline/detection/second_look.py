@@ -20,7 +20,7 @@ from wsi_pipeline.tiling.index import SlideIndex
 if TYPE_CHECKING:
     from wsi_pipeline.detection.local_engine import LocalEngine
 
-MIN_BUDGET, BUDGET_PER_MM2 = 500, 30
+MIN_BUDGET, BUDGET_PER_MM2 = 300, 30
 """So many candidates are examined at most, the detector's highest first."""
 REFERENCE_CELLS, _SURELY_NORMAL = 48, 0.7
 MIN_NUCLEUS_UM2 = 4

@@ -1,5 +1,6 @@
 """Let a teacher look over the training slides for what labels alone do not show."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -17,6 +18,7 @@ from wsi_pipeline.evaluation.comparing import compare
 from wsi_pipeline.evaluation.matching import match
 from wsi_pipeline.tiling.index import SlideIndex
 from wsi_pipeline.training.samples import MinedBoxes
+from wsi_pipeline.training.specimens.spots import Spot
 
 FALSE_ALARM_SCORE = 0.15
 _MAX_LIKELY, _READERS = 3, 8
@@ -46,6 +48,20 @@ def _mined(engine: Engine, slide: SlideIndex, part: SlideIndex) -> MinedBoxes:
         top = detect_slide(engine, slide)[0].findings(0.05)[:_MAX_LIKELY]
         likely = top.boxes[top.scores >= 0.7 * top.scores.max(initial=0)]
     return MinedBoxes(false_alarms, likely)
+
+
+def with_likely_spots(
+    mined: Sequence[MinedBoxes], slides: Sequence[SlideIndex], spots: Sequence[Spot], square: float
+) -> list[MinedBoxes]:
+    """The cells that a second look has labelled, in place of the detector's own top cells."""
+    places = defaultdict(list)
+    for spot in spots:
+        places[spot.slide.canvas.source].append(np.tile(spot.place, 2))
+    corners = square * np.array([-0.5, -0.5, 0.5, 0.5])
+    return [
+        replace(own, likely_findings=as_boxes(places[slide.canvas.source]) + slide.canvas.to_level0(corners))
+        for own, slide in zip(mined, slides, strict=True)
+    ]
 
 
 def screen_each(engine: Engine, screen: Callable[[Job], Outcome], jobs: Sequence[Job]) -> list[Outcome]:

@@ -18,17 +18,17 @@ from wsi_pipeline.models.accelerate import accelerate
 from wsi_pipeline.models.card import DetectorCard
 from wsi_pipeline.models.detector import Detector
 from wsi_pipeline.models.weights import load_detector
-from wsi_pipeline.training.design import inherit
+from wsi_pipeline.training.design import inherit, square_side
 from wsi_pipeline.training.loop import fit, from_first_process, part_of, rank
 from wsi_pipeline.training.losses import DetectionLoss, Teacher
-from wsi_pipeline.training.mining import mine_boxes
+from wsi_pipeline.training.mining import mine_boxes, with_likely_spots
 from wsi_pipeline.training.plan import TrainingPlan
 from wsi_pipeline.training.resuming import ROUND_MODEL, save_round
 from wsi_pipeline.training.samples import CropBatches, MinedBoxes
 from wsi_pipeline.training.second_look.rounds import taught_spots
 from wsi_pipeline.training.specimen_crops import SpecimenCrops
 from wsi_pipeline.training.specimens.examples import Examples
-from wsi_pipeline.training.specimens.spots import Pools
+from wsi_pipeline.training.specimens.spots import Pool, Pools
 from wsi_pipeline.training.validation import validation_curve
 
 _logger = logging.getLogger(__name__)
@@ -85,7 +85,8 @@ def _train_round(
 ) -> _Model:
     settings, card, count = plan.settings, plan.card, len(plan.rounds)
     torch.manual_seed(settings.seed)
-    detector = Detector(card.architecture, len(card.classes), imagenet=not start and settings.start != "scratch")
+    pretrained = settings.start == "imagenet" or (settings.start != "scratch" and bool(card.architecture.stem))
+    detector = Detector(card.architecture, len(card.classes), imagenet=pretrained and not start)
     if start:
         inherit(detector, card.classes, start[0], start[1].classes)
     result = copy.deepcopy(detector).eval()
@@ -106,12 +107,15 @@ def _train_round(
 def _supervision(plan: TrainingPlan, number: int, model: _Model | None) -> tuple[CropBatches, Teacher | None]:
     """A round's crops, and `model` as its teacher if it has anything to add at each step."""
     settings, slides, teacher, distil = plan.settings, plan.train, None, plan.rounds[number].distil
+    after_look = plan.rounds[number].after_look
     pools: Pools = {}
     if model:
         engine = Engine(*model, plan.device, plan.dtype)
         pools = taught_spots(engine, plan) if settings.augment.specimens else {}
         mined = mine_boxes(engine, slides, plan.survey_megapixels)
-        if _has_gaps(plan) or plan.correcting or distil:  # asking it costs a quarter of the time
+        if after_look and Pool.LIKELY in pools and (square := square_side(slides)):
+            mined = with_likely_spots(mined, slides, pools[Pool.LIKELY], square)
+        if _has_gaps(plan, after_look) or plan.correcting or distil:  # asking it costs a quarter of the time
             teacher = Teacher(accelerate(model[0], plan.device, plan.dtype), model[1].classes, distil, plan.correcting)
     else:
         if len(settings.rounds or plan.rounds) > 1:
@@ -128,7 +132,7 @@ def _supervision(plan: TrainingPlan, number: int, model: _Model | None) -> tuple
         unlabelled=settings.pseudo_labels and teacher is not None,
         near_misses=not plan.correcting,
         specimens=SpecimenCrops(Examples(pools), plan.card.classes, plan.card.mpp),
-        seed=(settings.seed, number + _LATE_SEEDS * plan.rounds[number].after_look, rank()),
+        seed=(settings.seed, number + _LATE_SEEDS * after_look, rank()),
     )
     return batches, teacher
 
@@ -154,8 +158,9 @@ def _blended(after: dict[str, Tensor], before: dict[str, Tensor], share: float) 
     }
 
 
-def _has_gaps(plan: TrainingPlan) -> bool:
+def _has_gaps(plan: TrainingPlan, after_look: bool) -> bool:
     """Whether the labels leave out what the model is to know."""
     keeps_normals = any(cell_class.role == Role.NORMAL for cell_class in plan.card.classes)
-    unmarked = keeps_normals and not all(slide.known.normals_marked for slide in plan.train)
+    marked = [slide.known.normals_marked for slide in plan.train]
+    unmarked = keeps_normals and not (any(marked) if after_look else all(marked))
     return unmarked or plan.settings.pseudo_labels

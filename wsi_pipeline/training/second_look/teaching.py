@@ -18,8 +18,8 @@ from wsi_pipeline.training.specimens.specimen import Answer
 from wsi_pipeline.training.specimens.spots import Outline, Pool, Pools, Spot
 
 _NEGATIVES = (Pool.NORMAL, Pool.BETWEEN_LABELS, Pool.NEGATIVE_SLIDE, Pool.OUTLINED, Pool.NO_NUCLEUS)
-_MINED_PER_POOL, _MINED_SHARE = 12_000, 0.55
-_HAZY_WEIGHT = 0.25
+_MINED_PER_POOL, _MINED_SHARE = 8_000, 0.55
+_HAZY_WEIGHT, _UNDIAGNOSED_SCORE = 0.15, 0.3
 _LIKELY_PER_MM2 = 200
 
 
@@ -31,7 +31,7 @@ class Teacher:
     dtype: torch.dtype
 
     def taught(self, pools: Pools) -> Pools:
-        result = {pool: self._mined(spots) if pool in _NEGATIVES else spots for pool, spots in pools.items()}
+        result = {pool: self._mined(pool, spots) if pool in _NEGATIVES else spots for pool, spots in pools.items()}
         clear: Pools = defaultdict(list)
         for pool in {Pool.NORMAL, Pool.LOW_GRADE, Pool.HIGH_GRADE}.intersection(pools):
             outlines = list(self._clear_outlines(pools[pool]))
@@ -50,12 +50,18 @@ class Teacher:
         result[Pool.LIKELY] = self._likely(pools[Pool.SUSPECT]) if Pool.SUSPECT in pools else []
         return {pool: spots for pool, spots in result.items() if spots}
 
-    def _mined(self, spots: list[Spot]) -> list[Spot]:
+    def _mined(self, pool: Pool, spots: list[Spot]) -> list[Spot]:
+        """What the network takes for a finding weighs more, unless it may well be right."""
         weights, scores = np.array([spot.weight for spot in spots]), np.full(len(spots), 1e-6)
         rows = np.sort(np.argsort(-weights, kind="stable")[:_MINED_PER_POOL])
-        scores[rows] += np.minimum(self._examined([spots[row] for row in rows])[0], 0.6)
+        found, is_high, _ = self._examined([spots[row] for row in rows])
+        may_be_right = (pool == Pool.OUTLINED) & is_high & (found > _UNDIAGNOSED_SCORE)
+        scores[rows] += np.minimum(found, 0.6) * ~may_be_right
         weights = (1 - _MINED_SHARE) * weights / weights.sum() + _MINED_SHARE * scores / scores.sum()
-        return [spot._replace(weight=weight) for spot, weight in zip(spots, weights.tolist(), strict=True)]
+        mined = [spot._replace(weight=weight) for spot, weight in zip(spots, weights.tolist(), strict=True)]
+        for row in rows[may_be_right].tolist():
+            mined[row] = mined[row]._replace(answer=Answer.UNKNOWN)
+        return mined
 
     def _clear_outlines(self, spots: list[Spot]) -> Iterator[Outline | None]:
         """The sharper half."""

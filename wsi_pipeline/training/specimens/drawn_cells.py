@@ -209,7 +209,7 @@ KOILOCYTE = Cell(
 )
 HSIL = Cell(
     answer=Answer.HIGH_GRADE,
-    nuclei=Nuclei(area=(40, 150), density=(0.5, 1.5), roughness=(0.025, 0.12), coarseness=(0.04, 0.22)),
+    nuclei=Nuclei(area=(37, 145), density=(0.5, 1.5), roughness=(0.025, 0.12), coarseness=(0.04, 0.22)),
     density=(0.2, 1),
     nuclear_share=(0.3, 0.75),
     binucleate=0.05,

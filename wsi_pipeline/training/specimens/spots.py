@@ -21,7 +21,7 @@ from wsi_pipeline.training.specimens.outlines import OutlinedField
 from wsi_pipeline.training.specimens.specimen import Answer
 
 SURELY_BENIGN_UM2 = 75
-"""Outlined fields bear no diagnosis, so a larger nucleus there teaches only its outline."""
+"""Outlined fields bear no diagnosis, so a larger or suspect nucleus there teaches only its outline."""
 _SAME_CELL_UM, _APART_UM = 5, 7
 
 
@@ -113,7 +113,7 @@ def _on_field(engine: Engine, field: OutlinedField) -> Iterator[tuple[Pool, Spot
     found, as_stored = centres(cells.boxes), np.array([[1, 0, 0.5], [0, 1, 0.5]])
     scores = _score_at(field.centres, found, cells.scores, slide.canvas)
     for number, (place, area, score) in enumerate(zip(field.centres, field.areas, scores, strict=True), 1):
-        answer = Answer.NO_FINDING if area < SURELY_BENIGN_UM2 else Answer.UNKNOWN
+        answer = Answer.NO_FINDING if area < SURELY_BENIGN_UM2 and score < 0.5 else Answer.UNKNOWN
         outline = Outline(field.numbers, as_stored, number)
         yield Pool.OUTLINED, Spot(slide, place, answer, 0.1 + score + 0.2 * (area > 60), outline)
 
