@@ -4,7 +4,7 @@
     python benchmarks/adapting.py DATA lbc --model without-lbc.safetensors
     python benchmarks/adapting.py DATA cric fine-tune --model tables/fold0/model.safetensors
 
-DATA holds the sets that docs/adapting.md names. Their labels stand in for the reviewer. Each set is screened once for
+DATA holds the sets that docs/benchmarks.md names. Their labels stand in for the reviewer. Each set is screened once for
 each model. A model that has no reference cells gets those of cric/train.json.
 """
 

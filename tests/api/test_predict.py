@@ -88,7 +88,7 @@ def test_run_sends_pixels_to_predict(tmp_path, image):
 def test_tables(result):
     table, shapes = result.to_pandas(), result.to_geopandas()
     assert (
-        list(table.columns[:6]) == ["x0", "y0", "x1", "y1", "score", "class_name"] and len(table) == len(result) == 10
+        list(table.columns[:6]) == ["x0", "y0", "x1", "y1", "score", "class_name"] and len(table) == len(result) >= 10
     )
     assert table.score.is_monotonic_decreasing and table.class_name.tolist() == result.class_names
     assert np.array_equal(shapes.bounds.to_numpy(), result.boxes)

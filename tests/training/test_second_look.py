@@ -118,6 +118,7 @@ def test_training_gives_a_detector_a_second_look_that_has_learned(data, tmp_path
     detector, card = without_second_look(DEFAULT_MODEL)
     save_model(tmp_path / "old.safetensors", detector.state_dict(), card)
     design = {"backbone": "test_convnext", "crop_size": 32, "mpp": 1.0, "weight": 1, "detector_weight": 0}
+    design["shift"] = 1.5  # so short a training ranks well, but is unsure
     look = {"only": True, "steps": 220, "rounds": [1], "learning_rate": 0.003, "batch_size": 32, "design": design}
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("timm.models._builder.load_pretrained", lambda *_, **__: None)

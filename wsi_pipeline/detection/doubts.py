@@ -43,7 +43,7 @@ def _stain_doubt(stain: Stain, cells: Detections) -> str | None:
     normal = np.count_nonzero(is_surely_normal(cells))
     if stain.darkest < _PALE_BELOW:
         return "the stain is very pale, so cells may have been missed"
-    if stain.flatness > 0.7 and normal <= 0.05 * len(cells) and len(cells):
+    if stain.flatness > 0.7 and normal <= 0.15 * len(cells) and len(cells):
         return "the deposit has no cytoplasm and looks like ink or dirt, so its findings may be no cells"
     if stain.cover > 0.5 and stain.counterstain < 0.08 and stain.texture > 0.055 and stain.flatness > 0.33:
         return "this looks like a tissue section in H&E, which the model does not know"

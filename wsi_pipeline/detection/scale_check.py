@@ -19,10 +19,10 @@ if TYPE_CHECKING:
 
 NORMAL_NUCLEUS_UM2 = (17, 58)
 _TILES, _TILE_SIZE = 3, 800
-_DOUBTFUL, _CLEAR, _TIMES_MORE = 8, 16, 4
+_DOUBTFUL, _CLEAR, _TIMES_MORE = 8, 16, 3
 """So many normal cells at another scale, and so many times those at the stated one."""
-_LEAST_SHARE = 0.1
-"""Of all cells there. Among thousands of tumour cells, a few pass for normal at any scale."""
+_LEAST_SHARE, _LEAST_SHARE_ENLARGED = 0.1, 0.44
+"""Of all cells there. A few tumour cells pass for normal at any scale, and many leucocytes once they are enlarged."""
 _LEAST_UM2 = 15_000
 """A smaller deposit cannot hold that many."""
 _LEAST_UM2_PER_CELL = 600
@@ -46,7 +46,8 @@ def likelier_scale(engine: "LocalEngine", look: OwnLook, index: SlideIndex, cell
         here = float(np.count_nonzero(is_surely_normal(cells) & centred_in(cells.boxes, region)))
         here *= _usual_share(cells) ** 2  # where few are usual, those few are abnormal ones at half their size
         has_room = other.deposit_um2.sum() >= _LEAST_UM2_PER_CELL * np.count_nonzero(found.is_cell)
-        if there >= max(_DOUBTFUL, _TIMES_MORE * here, _LEAST_SHARE * np.count_nonzero(found.is_cell)) and has_room:
+        share = _LEAST_SHARE_ENLARGED if factor > 1 and not _has_tiny_nuclei(cells) else _LEAST_SHARE
+        if there >= max(_DOUBTFUL, _TIMES_MORE * here, share * np.count_nonzero(found.is_cell)) and has_room:
             return OtherScale(other.canvas.slide_mpp[0], bool(there >= _CLEAR))
     return None
 
@@ -59,7 +60,7 @@ def _suspected_factors(index: SlideIndex, cells: Detections) -> list[float]:
     sees_nothing = normal + abnormal < deposit / 40_000
     suspected = {
         0.5: abnormal > normal or sees_few,
-        0.25: abnormal > 4 * normal or sees_nothing,
+        0.25: abnormal > 4 * normal or usual + abnormal < deposit / 30_000,
         2: (sees_few and usual < max(3, 0.75 * normal)) or normal - usual > max(usual, 4),
         4: sees_nothing,
     }
@@ -70,6 +71,12 @@ def _usual_share(cells: Detections) -> float:
     """Of the normal nuclei, those that have the usual size."""
     areas = cells.examined.normal_areas if cells.examined else np.zeros(0)
     return float(np.mean((areas >= NORMAL_NUCLEUS_UM2[0]) & (areas <= NORMAL_NUCLEUS_UM2[1]))) if len(areas) else 0
+
+
+def _has_tiny_nuclei(cells: Detections) -> bool:
+    """By more normal cells than a camera field holds."""
+    areas = cells.examined.normal_areas if cells.examined else np.zeros(0)
+    return len(areas) >= 30 and bool(np.median(areas) < 20)
 
 
 def _sample(index: SlideIndex) -> SlideIndex:

@@ -7,6 +7,8 @@ from typing import Any
 
 import onnx
 import torch
+import torch.nn.functional as F
+from timm.models._efficientnet_blocks import InvertedResidual
 from torch import Tensor, nn
 from torch.export import Dim
 
@@ -16,6 +18,8 @@ from wsi_pipeline.models.graphs import LOOK_PREFIX, graph_files
 from wsi_pipeline.models.weights import load_detector
 
 OPSET = 20
+_LANES = 16
+"""ONNX Runtime's fast layout needs a multiple of this many channels."""
 
 
 class _GivenWeights(nn.Module):
@@ -24,10 +28,24 @@ class _GivenWeights(nn.Module):
     def __init__(self, network: nn.Module, names: Sequence[str]) -> None:
         super().__init__()
         self.networks, self.names = [network], [name.removeprefix(LOOK_PREFIX) for name in names]
+        self.widened: dict[str, int] = {}
+        for name, block in network.named_modules():
+            if isinstance(block, InvertedResidual) and (width := block.conv_dw.groups) % _LANES:
+                others = block.conv_pw.in_channels, block.conv_pwl.out_channels
+                if width not in others and width == block.conv_dw.in_channels:
+                    self.widened[name], block.conv_dw.groups = width, width + -width % _LANES
 
     def forward(self, inputs: list[Tensor], weights: list[Tensor]) -> tuple[Tensor, ...]:
         given = dict(zip(self.names, weights, strict=True))
+        for block, width in self.widened.items():
+            given |= {name: _padded(each, width) for name, each in given.items() if name.startswith(f"{block}.")}
         return tuple(torch.func.functional_call(self.networks[0], given, tuple(inputs)))
+
+
+def _padded(weight: Tensor, width: int) -> Tensor:
+    """With further channels that are always zero."""
+    padding = [side for length in reversed(weight.shape) for side in (0, -width % _LANES * (length == width))]
+    return F.pad(weight, padding) if any(padding) else weight
 
 
 def trace(model: Path, weights: Sequence[str]) -> onnx.ModelProto:
