@@ -75,8 +75,8 @@ def _usual_share(cells: Detections) -> float:
 
 def _has_tiny_nuclei(cells: Detections) -> bool:
     """By more normal cells than a camera field holds."""
-    areas = cells.examined.normal_areas if cells.examined else np.zeros(0)
-    return len(areas) >= 30 and bool(np.median(areas) < 20)
+    examined = cells.examined
+    return examined is not None and len(examined.normal_areas) >= 30 and (examined.normal_area or 0) < 20
 
 
 def _sample(index: SlideIndex) -> SlideIndex:

@@ -27,8 +27,7 @@ _LARGEST_CROP = 1024
 
 def parent_model(settings: TrainSettings) -> Path | None:
     """The file that training starts from, or None for a new network."""
-    preset = PRESETS[settings.preset or "compact"]
-    asked = _changed(preset, settings.architecture)
+    asked = _changed(PRESETS[settings.preset or "compact"], settings.architecture)
     if settings.start == "imagenet" and not asked.stem and asked.stages != PRESETS["paper"].stages:
         raise UsageError("this architecture has no stem and not the paper's stages, so no ImageNet weights fit it")
     if settings.start is None:
@@ -37,8 +36,7 @@ def parent_model(settings: TrainSettings) -> Path | None:
         return None
     parent = model_file(Path(settings.start))
     if settings.preset:
-        own = DetectorCard.read(parent).architecture
-        asked, found = (_changed(each, settings.architecture) for each in (preset, own))
+        found = _changed(DetectorCard.read(parent).architecture, settings.architecture)
         if (bool(asked.stem), asked.stages) != (bool(found.stem), found.stages):
             raise UsageError(f"{parent} is not of the preset {settings.preset}; leave out --preset or --from")
     return parent
