@@ -59,7 +59,7 @@ def test_scanners_that_imitate_aperio(tmp_path, description):
 
 
 @pytest.mark.parametrize(
-    ("unit", "pixels"), [("micron", 4), ("microns", 4), ("um", 4), ("\\u00B5m", 4), ("nm", 0.004), ("mm", 4000)]
+    ("unit", "pixels"), [("micron", 4), ("microns", 4), ("um", 4), ("µm", 4), ("nm", 0.004), ("mm", 4000)]
 )
 def test_imagej_states_its_unit_in_words(tmp_path, unit, pixels):
     options = {"tile": None, "imagej": True, "resolution": (pixels, pixels), "metadata": {"unit": unit}}

@@ -13,7 +13,7 @@ _LARGEST_LABEL_PIXELS = 8_000_000
 
 def scan_among(source: str, images: Sequence[tuple[str, int, int]]) -> int:
     """The scan's position among (name, width, height): never the label, and never one scene of several."""
-    numbers = [number for number, (name, _, _) in enumerate(images) if not _ASSOCIATED.search(name)]
+    numbers = [number for number, (name, *size) in enumerate(images) if all(size) and not _ASSOCIATED.search(name)]
     if not numbers:
         raise SlideError(source, "it holds a label or overview, but no scan")
     shapes = np.array([images[number][1:] for number in numbers], float)

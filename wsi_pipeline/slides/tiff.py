@@ -22,7 +22,13 @@ from wsi_pipeline.slides.hamamatsu import FOCAL_OFFSET
 from wsi_pipeline.slides.orientation import valid_orientation
 from wsi_pipeline.slides.scenes import scan_among
 from wsi_pipeline.slides.slide import Slide
-from wsi_pipeline.slides.tiff_copies import is_zeroed, require_all_pages, require_all_tiles, require_last_pixels
+from wsi_pipeline.slides.tiff_copies import (
+    is_zeroed,
+    require_all_pages,
+    require_all_scenes,
+    require_all_tiles,
+    require_last_pixels,
+)
 from wsi_pipeline.slides.tiff_decoding import Layer, stated_colours
 from wsi_pipeline.slides.tiff_metadata import channel_order, description_of, ome_pixels, stated_mpp
 from wsi_pipeline.slides.tiff_tiles import Planes, TiledSlide
@@ -35,6 +41,7 @@ def open_tiff(source: str) -> Slide:
         tiff = stack.enter_context(_parsed(source, stack.enter_context(open_binary(source))))
         _refuse_vendors(source, tiff)
         description = description_of(tiff.pages.first)
+        require_all_scenes(source, tiff, description)
         images = tiff.series[:1] if tiff.is_svs else tiff.series
         sizes = [(each.name, each.keyframe.imagewidth, each.keyframe.imagelength) for each in images]
         series = images[scan_among(source, sizes)]
@@ -83,13 +90,14 @@ def _parsed(source: str, file: IO[bytes]) -> Any:
     except (tifffile.TiffFileError, struct.error, TypeError, LookupError, ArithmeticError) as error:
         raise cut_off(source, "its list of images is incomplete or damaged") from error
     first = tiff.pages.first
-    if description_of(first).startswith("Aperio "):
-        tiff.is_svs = True
+    if (description := description_of(first)).startswith("Aperio "):
+        first.description = description  # by which tifffile knows the format
     if len(tiff.pages) > 1 and first.is_tiled:
         second = tiff.pages.get(1)
         if second.is_tiled and second.is_reduced and abs(first.imagewidth / 2 - second.imagewidth) < 1:
             # libvips copies its input's description into a plain pyramid, where it tells of pages that are not there.
-            tiff.is_imagej = tiff.is_shaped = tiff.is_ome = tiff.is_svs = False
+            tiff.is_imagej = tiff.is_shaped = tiff.is_ome = False
+            first.description = ""
     return tiff
 
 
@@ -124,16 +132,16 @@ def _planes(source: str, level: tifffile.TiffPageSeries, ome: Element | None, lo
     pages: list[tuple[Any, int]] = [(page, 0) for page in level]
     if level.is_truncated:  # ImageJ's large stacks have one page, after which the other planes follow
         pages = [(level[0], number * key.nbytes) for number in range(level.size // key.size)]
+    if any(page is None for page, _ in pages):
+        cause = "some of its focal planes or colours are missing; copy it again, with any files that lay beside it"
+        raise SlideError(source, cause)
     apart = key.samplesperpixel if key.planarconfig == PLANARCONFIG.SEPARATE else 1
     if key.samplesperpixel > 1 or key.imagedepth > 1:
         return [
             [Layer(page, lock, sample * key.imagedepth + z, shift) for sample in range(apart)]
             for page, shift in pages
-            if page is not None
             for z in range(key.imagedepth)
         ]
-    if any(page is None for page, _ in pages):
-        raise SlideError(source, "some of its channels lie in a file that is missing; put its files side by side")
     axes, shape = level.axes[:-2].replace("S", "C"), level.shape[:-2]
     if "C" not in axes and ome is not None:  # OME-XML that lists no planes has them in the order of its dimensions
         stated = ome.get("DimensionOrder", "XYCZT")[:1:-1]

@@ -1,5 +1,6 @@
 """Refuse a TIFF that is not all there."""
 
+import re
 import struct
 from collections.abc import Sequence
 from typing import Any
@@ -7,7 +8,8 @@ from typing import Any
 import numpy as np
 import tifffile
 
-from wsi_pipeline.slides.advice import way_to_pyramid
+from wsi_pipeline.core.errors import SlideError
+from wsi_pipeline.slides.advice import EXPORT, way_to_pyramid
 from wsi_pipeline.slides.copies import STORED_ZEROS, cut_off, ends_in_zeros, has_margin, is_torn, start_of_zeros, torn
 from wsi_pipeline.slides.tiff_decoding import Layer
 
@@ -26,8 +28,19 @@ def require_all_pages(source: str, tiff: tifffile.TiffFile) -> None:
     has_last_tag = tags and any(file.read(form.tagsize)[2:])
     following = int.from_bytes(file.read(form.offsetsize), "little" if tiff.byteorder == "<" else "big")
     subifds = [offset for offset in last.subifds or () if not 0 < offset < file.size]
-    if not has_last_tag or following >= file.size or subifds:
+    if not has_last_tag or following or subifds:
         raise cut_off(source, "one of its images is missing")
+    # tifffile passes over these, so a coarser level would stand in for the scan.
+    if any(any(page.databytecounts) and not page.keyframe.size for page in tiff.pages):
+        raise cut_off(source, "one of its images has no size")
+
+
+def require_all_scenes(source: str, tiff: tifffile.TiffFile, description: str) -> None:
+    """tifffile passes over an image whose OME-XML is faulty, or takes it for a focal plane of another."""
+    stated = len(re.findall(r"<(?:\w+:)?Image[\s>]", description)) if tiff.is_ome else 0
+    found = [series for series in tiff.series if series.kind == "ome"]
+    if stated > max(1, len(found)) and len(tiff.pages) > max(1, sum(map(len, found))):
+        raise SlideError(source, f"it describes {stated} images, but not where each of them lies; {EXPORT}")
 
 
 def require_all_tiles(source: str, layers: Sequence[Layer]) -> None:

@@ -8,9 +8,10 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, Literal
 
+import imagecodecs
 import numpy as np
 import tifffile
-from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG
+from tifffile import COMPRESSION, EXTRASAMPLE, FILLORDER, PHOTOMETRIC, PLANARCONFIG
 
 from wsi_pipeline.core.errors import SlideError
 from wsi_pipeline.slides import jpeg
@@ -118,8 +119,34 @@ class Layer:
             raise ValueError("the tile ends early")
         if key.compression in _JPEG2000:  # tifffile would refuse subsampled chroma, which the codec restores
             return np.atleast_3d(tifffile.TIFF.DECOMPRESSORS[key.compression](data))
+        if key.compression not in tifffile.TIFF.IMAGE_COMPRESSIONS:
+            return self._unpacked(data, number)
         samples = key.decode(data, self._first + number, jpegtables=key.jpegtables, jpegheader=key.jpegheader)[0][0]
         return np.asarray(samples)
+
+    def _unpacked(self, data: bytes, number: int) -> np.ndarray:
+        """For codecs that give bytes. tifffile would fill up a tile that ends early, and lose its cells unnoticed."""
+        key, (height, width) = self.key, self.tile
+        stored = np.dtype(key.parent.byteorder + key.dtype.char)
+        if key.fillorder == FILLORDER.LSB2MSB:
+            data = bytes(imagecodecs.bitorder_decode(data))
+        size = height * width * self.samples
+        if key.compression != COMPRESSION.NONE:
+            data = tifffile.TIFF.DECOMPRESSORS[key.compression](data, out=size * stored.itemsize)
+        if key.bitspersample in (8, 16):
+            values = np.frombuffer(data, stored, min(size, memoryview(data).nbytes // stored.itemsize))
+        else:
+            values = imagecodecs.packints_decode(data, stored, key.bitspersample, runlen=width * self.samples)[:size]
+        if len(values) < size:  # along the page's edges, some writers leave out the padding
+            inside = self.place(number).overlap(self.window)
+            height, needed = inside.height, inside.height * width * self.samples
+            if not self.is_tiled:
+                values = values[:needed]
+            width = width if len(values) == needed else inside.width
+            if len(values) != height * width * self.samples:
+                raise ValueError("the tile ends early")
+        samples = values.reshape(height, width, self.samples).astype(key.dtype, copy=False)
+        return samples if key.predictor == 1 else tifffile.TIFF.UNPREDICTORS[key.predictor](samples, axis=-2)
 
     def _with_tables(self, data: bytes) -> bytes:
         return data[:2] + bytes(self.key.jpegtables)[2:-2] + data[2:] if self.key.jpegtables else data

@@ -51,7 +51,8 @@ class _StoredLevel:
         ready = {number: decoded.kept((layers[0].token, number, shrink)) for number in numbers}
         wanted = [number for number in numbers if ready[number] is None]
         data, colours, damaged = [layer.read(wanted) for layer in layers], self.colours, []
-        for number in sorted(set(numbers).difference(wanted).union(*data)):  # the others were never scanned
+        # A tile that is not stored was never scanned, but no scanner leaves out a strip.
+        for number in sorted(set(numbers).difference(wanted).union(*data)) if self.first.is_tiled else numbers:
             (out_rows, own_rows), (out_columns, own_columns) = rows[number // across], columns[number % across]
             try:
                 if (samples := ready[number]) is None:
