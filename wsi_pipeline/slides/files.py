@@ -10,7 +10,7 @@ from urllib.parse import unquote
 from wsi_pipeline.core.errors import SlideError, needs_extra
 from wsi_pipeline.slides import dicom
 
-_REMOTE_BLOCK_BYTES = 1 << 14
+_LOCAL_BLOCK_BYTES, _REMOTE_BLOCK_BYTES = 1 << 12, 1 << 14
 _LOGIN = re.compile(r"(?<=://)(?:[^/:?\[]*:(?!\d+[/?]|/)[^@]*@)?(?:[^/?]*@)?")  # a password may hold a slash or an @
 _URL = re.compile(r"\w+://[^\s'\"]+")
 
@@ -78,7 +78,7 @@ def _has_credentials(_settings: frozenset[tuple[str, str]]) -> bool:
 
 def open_binary(source: str) -> IO[bytes]:
     if not is_remote(source):
-        return Path(source).open("rb")
+        return Path(source).open("rb", buffering=_LOCAL_BLOCK_BYTES)  # the default reads 128 KiB for each tile
     system, path = filesystem(source)
     file: IO[bytes] = system.open(path, "rb", block_size=_REMOTE_BLOCK_BYTES)  # the default reads 50 MB ahead
     return file
