@@ -12,6 +12,7 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from fastapi.staticfiles import StaticFiles
+from fastapi.telemetry import TelemetryConfig
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import ValidationError
 from starlette.types import ASGIApp
@@ -34,11 +35,13 @@ from wsi_pipeline.service.specimen_routes import specimen_routes
 from wsi_pipeline.service.worklist_routes import worklist_routes
 
 _STATUSES = {NotFoundError: 404, ConflictError: 409, OutdatedError: 409, UnknownReviewerError: 403, QueueFullError: 429}
+_NO_TELEMETRY = TelemetryConfig(tracing=False, metrics=False, logs=False, operation_spans=False, auto_configure=False)
+"""Wherever a host has set up OpenTelemetry, FastAPI would send it our addresses and errors, which name slides."""
 
 
 def make_app(site: Site, token: str, loopback_only: bool = True) -> ASGIApp:
     # FastAPI's own documentation pages load from a CDN, so static/docs/ serves a copy of Swagger UI in their place.
-    app = FastAPI(title="wsi-pipeline", version=__version__, docs_url=None, redoc_url=None)
+    app = FastAPI(title="wsi-pipeline", version=__version__, docs_url=None, redoc_url=None, telemetry=_NO_TELEMETRY)
     registry = site_registry(site)
 
     @app.get("/health", tags=["Monitoring"])
