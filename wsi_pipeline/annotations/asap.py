@@ -45,7 +45,7 @@ _ESCAPES = str.maketrans(
     {"&": "&amp;", "<": "&lt;", ">": "&gt;", '"': "&quot;"} | {c: f"&#{ord(c)};" for c in "\n\r\t"}
 )
 
-Points = Sequence[Sequence[float]]
+type Points = Sequence[Sequence[float]]
 
 
 class _Piece(NamedTuple):

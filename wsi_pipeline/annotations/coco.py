@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import orjson
@@ -25,8 +25,6 @@ from wsi_pipeline.annotations.shapes import (
 )
 from wsi_pipeline.core.files import atomic_write
 from wsi_pipeline.core.lazy import shapely
-
-Value = TypeVar("Value")
 
 
 def recognises(document: Any) -> bool:
@@ -111,7 +109,7 @@ def _read_geometry(annotation: dict[str, Any]) -> shapely.Geometry:
     return drawn if drawn and np.allclose(drawn.bounds, box.bounds, rtol=0, atol=0.5) else box
 
 
-def _by_id(noun: str, pairs: list[tuple[Any, Value]]) -> dict[str, Value]:
+def _by_id[Value](noun: str, pairs: list[tuple[Any, Value]]) -> dict[str, Value]:
     values: dict[str, Value] = {}
     for identifier, value in pairs:
         if _id_key(identifier) in values:
@@ -120,7 +118,7 @@ def _by_id(noun: str, pairs: list[tuple[Any, Value]]) -> dict[str, Value]:
     return values
 
 
-def _look_up(values: dict[str, Value], annotation: dict[str, Any], field: str) -> Value:
+def _look_up[Value](values: dict[str, Value], annotation: dict[str, Any], field: str) -> Value:
     key = _id_key(annotation[field])
     if key not in values:
         raise ValueError(f"{field} {key} is not declared")

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain, islice
 from pathlib import Path, PurePosixPath
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, BinaryIO
 from xml.etree.ElementTree import Element, ParseError, iterparse
 
 import orjson
@@ -28,9 +28,6 @@ _LIST_OPENING = re.compile(
 )
 _COMMA = re.compile(r"\s*,\s*", re.ASCII)
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-
 
 @contextmanager
 def naming_file(path: Path) -> Iterator[None]:
@@ -47,11 +44,13 @@ def naming_file(path: Path) -> Iterator[None]:
         raise LabelError(path, "it holds more objects than fit in memory; divide it, or allow more memory") from None
 
 
-def read_each(noun: str, items: list[Item], read: Callable[[Item], Result]) -> list[Result]:
+def read_each[Item, Result](noun: str, items: list[Item], read: Callable[[Item], Result]) -> list[Result]:
     return list(read_in_turn(noun, items, read))
 
 
-def read_in_turn(noun: str, items: list[Item] | Iterator[Item], read: Callable[[Item], Result]) -> Iterator[Result]:
+def read_in_turn[Item, Result](
+    noun: str, items: list[Item] | Iterator[Item], read: Callable[[Item], Result]
+) -> Iterator[Result]:
     """`read` of every item. A malformed one fails the whole file, and is named by its number."""
     if not isinstance(items, list | Iterator):
         raise ValueError(f"expected a list with one entry per {noun}")

@@ -31,7 +31,7 @@ from wsi_pipeline.core.classes import class_colour
 from wsi_pipeline.core.files import atomic_write
 from wsi_pipeline.core.lazy import shapely
 
-Json = dict[str, Any]
+type Json = dict[str, Any]
 
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 _NUMBER = re.compile(r"-?\d+(\.\d+)?([eE][+-]?\d+)?")

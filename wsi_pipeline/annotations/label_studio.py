@@ -14,7 +14,7 @@ from wsi_pipeline.annotations.shapes import Shape, as_name, as_vertices, ellipse
 from wsi_pipeline.core.lazy import shapely
 from wsi_pipeline.slides.suffixes import NAMED_FORMATS
 
-Json = dict[str, Any]
+type Json = dict[str, Any]
 _PLACING = {"x", "points", "rle"}
 
 

@@ -15,8 +15,8 @@ from wsi_pipeline.core.classes import name_key
 from wsi_pipeline.core.lazy import shapely
 from wsi_pipeline.core.text import encodable
 
-Origin = tuple[float, float]
-Vertices = NDArray[np.float64]
+type Origin = tuple[float, float]
+type Vertices = NDArray[np.float64]
 
 POINT_UM = 24
 """Side of the box that a point stands for."""

@@ -16,7 +16,7 @@ from wsi_pipeline.core.errors import LabelError
 from wsi_pipeline.core.lazy import shapely
 from wsi_pipeline.core.tables import Row, read_table, write_table
 
-Layouts = dict[tuple[str, ...], list[str]]
+type Layouts = dict[tuple[str, ...], list[str]]
 """Those that a table has, with the columns that hold each."""
 
 SUFFIXES = (".csv", ".tsv", ".txt")

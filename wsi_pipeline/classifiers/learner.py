@@ -51,7 +51,7 @@ class Learner:
         started, recipe, network = time.monotonic(), self.recipe, copy.deepcopy(self._untrained)
         rows, targets = np.flatnonzero(np.isin(self.frames.owners, pictures)), self.targets[self.frames.owners]
         if self._frozen is not None and recipe.backbone != ALEXNET:  # fc6 was trained on the features as they are
-            network.standardise(self._frozen[rows])
+            network.standardise(self._frozen[torch.from_numpy(rows)])
         batches = PictureBatches(self._inputs, rows, targets, recipe)
         schedule = recipe_schedule(recipe, batches.per_epoch, seconds * (0.5 if recipe.svm else 1))
         steps = fit(
@@ -61,7 +61,7 @@ class Learner:
         if recipe.svm:
             with torch.no_grad():
                 hidden = network.head[:-1](self._features(network, pictures)).cpu()
-            groups = [self.frames.pictures[owner].group for owner in self.frames.owners[rows]]
+            groups = [self.frames.pictures[owner].group for owner in self.frames.owners[rows].tolist()]
             network.svm = fit_svm(hidden, targets[rows], groups, len(self.classes), recipe, started + 0.8 * seconds)
         return network.place(recipe.device), steps
 

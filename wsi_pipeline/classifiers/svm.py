@@ -31,7 +31,7 @@ def fit_svm(
     scaled = rescale(features)
     rows = np.random.default_rng(recipe.seed).permutation(len(targets))[:SEARCH_ROWS]
     some, truth = scaled[rows], targets[rows]
-    folds = grouped_folds(truth, [groups[row] for row in rows], SEARCH_FOLDS, recipe.seed)
+    folds = grouped_folds(truth, [groups[row] for row in rows.tolist()], SEARCH_FOLDS, recipe.seed)
 
     def held_out_margins(point: np.ndarray) -> np.ndarray:
         margins = np.zeros((len(rows), classes))

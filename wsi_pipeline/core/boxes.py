@@ -9,10 +9,10 @@ from numpy.typing import ArrayLike, NDArray
 
 from wsi_pipeline.core.lazy import shapely
 
-Floats = NDArray[np.float32]
-Indices = NDArray[np.int64]
-Flags = NDArray[np.bool_]
-Pixels = NDArray[np.uint8]
+type Floats = NDArray[np.float32]
+type Indices = NDArray[np.int64]
+type Flags = NDArray[np.bool_]
+type Pixels = NDArray[np.uint8]
 """Height × width × RGB."""
 
 Boxes = Floats

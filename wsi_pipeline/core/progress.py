@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from tqdm import tqdm
 
-Advance = Callable[[float, float], None]
+type Advance = Callable[[float, float], None]
 """Is told the work done, and the work in all."""
 _LAYOUT = "{desc} {percentage:3.0f}% |{bar}| {elapsed} spent, {remaining} left"
 

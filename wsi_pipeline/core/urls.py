@@ -5,12 +5,9 @@ import inspect
 import os
 import re
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar
 
 from wsi_pipeline.core.errors import UsageError
 
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
 _URL = re.compile(r"(?!hf:)([a-z][\w+.-]+::?)+[/\\]", re.IGNORECASE)  # a Path keeps only one of the two slashes
 
 
@@ -19,7 +16,9 @@ def refuse_url(name: str, value: object) -> None:
         raise UsageError(f"{name} takes a path on a local or mounted disk, and was given a URL")
 
 
-def refusing_urls(*but: str) -> Callable[[Callable[Arguments, Result]], Callable[Arguments, Result]]:
+def refusing_urls[**Arguments, Result](
+    *but: str,
+) -> Callable[[Callable[Arguments, Result]], Callable[Arguments, Result]]:
     """For a public call. `but` names the parameters that may be URLs."""
 
     def decorate(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:

@@ -2,7 +2,6 @@
 
 import logging
 from pathlib import Path
-from typing import TypeVar
 
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.core.files import atomic_write
@@ -16,7 +15,6 @@ from wsi_pipeline.decisions.slides import SlideRef, identified, resolve
 from wsi_pipeline.slides.inputs import expand
 
 _logger = logging.getLogger(__name__)
-_Placed = TypeVar("_Placed", Decision, SignedSlide)
 
 
 def export_decisions(log: Path, output: Path, slides: Path | None, sign_outs: bool = False) -> int:
@@ -66,7 +64,7 @@ def _relocated(entries: list[Entry], folder: Path) -> list[Entry]:
     there = named.intersection(found)
     _logger.info(f"{len(there)} of the log's {len(named)} slide(s) lie under {folder}.")
 
-    def moved(record: _Placed) -> _Placed:
+    def moved[Placed: (Decision, SignedSlide)](record: Placed) -> Placed:
         slide = resolved[SlideRef(record.slide, record.source)]
         return record.model_copy(update={"source": slide.source}) if slide in there else record
 

@@ -13,7 +13,7 @@ from wsi_pipeline.decisions.slides import SlideRef, is_about
 Entry = Decision | SignOut
 """One line of the log."""
 Progress = Literal["unread", "in review", "signed out"]
-Others = Callable[[], Iterable[SlideRef]]
+type Others = Callable[[], Iterable[SlideRef]]
 """Lists the slides that one might be mistaken for. It is seldom called."""
 
 

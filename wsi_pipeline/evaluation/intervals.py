@@ -8,7 +8,7 @@ from scipy.special import stdtrit
 RESAMPLES = 1000
 _Z = 1.959964
 
-Interval = list[float] | None
+type Interval = list[float] | None
 
 
 def redrawn(groups: Sequence[str], count: int = RESAMPLES) -> Iterator[np.ndarray]:

@@ -14,7 +14,7 @@ COCO_SIZES = {"small": (0, 32**2), "medium": (32**2, 96**2), "large": (96**2, np
 FROC_POINTS = (0.1, 0.3, 1, 3, 10, 30)
 SLIDE_MM2 = 300
 
-Metrics = dict[str, Any]
+type Metrics = dict[str, Any]
 
 
 def rounded(value: float | np.floating, digits: int = 3) -> float | None:

@@ -33,8 +33,8 @@ class Subject:
 def study(subjects: Sequence[Subject], rule: str, target: float | None = None) -> Metrics:
     """`rule` says in words what flags a slide. `target` is a sensitivity to plan the reading for, besides the usual."""
     scores, patients = np.array([each.suspicion for each in subjects]), [each.patient for each in subjects]
-    abnormal = np.array([each.conclusion.diagnosis == "abnormal" for each in subjects])
-    called = np.where(np.isnan(scores), ~abnormal, [each.flagged for each in subjects])
+    abnormal = np.array([each.conclusion.diagnosis == "abnormal" for each in subjects], np.bool_)
+    called = np.where(np.isnan(scores), ~abnormal, np.array([each.flagged for each in subjects], np.bool_))
     sides = {"abnormal": abnormal, "negative": ~abnormal}
     categories = np.array([each.conclusion.category or "" for each in subjects])
     grades = {name: categories == name for name in CATEGORIES}

@@ -13,7 +13,7 @@ from concurrent.futures import CancelledError, Future
 from dataclasses import dataclass, field
 from heapq import heappop, heappush
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from wsi_pipeline.core.errors import ClusterError, DeviceError, PipelineError, UsageError
 from wsi_pipeline.models import own_code
@@ -22,7 +22,6 @@ from wsi_pipeline.pipeline.settings import checked_card
 
 CRASHES_ALLOWED = 3
 _POLL_SECONDS = 0.5
-T = TypeVar("T")
 
 
 class WorkerError(PipelineError):
@@ -64,7 +63,7 @@ class Dispatcher:
         """Whether the workers have enough ahead of them."""
         return len(self._waiting) >= self.capacity
 
-    def submit(self, rank: int, function: Callable[..., T], *arguments: Any) -> Future[T]:
+    def submit[T](self, rank: int, function: Callable[..., T], *arguments: Any) -> Future[T]:
         """Tasks of a lower `rank` go first."""
         task = _Task((rank, next(self._numbers)), function, arguments)
         with self._guard:

@@ -73,7 +73,7 @@ class Section:
     beside: Picture | None = None
 
 
-Verdicts = dict[tuple[str, int], str]
+type Verdicts = dict[tuple[str, int], str]
 """What a reviewer said of a cell, by its slide's name and its row."""
 
 

@@ -15,7 +15,7 @@ from wsi_pipeline.slides.files import name_of
 from wsi_pipeline.tiling.index import SlideIndex
 
 _GALLERY = 24
-Example = tuple[float, SlideIndex, np.ndarray]
+type Example = tuple[float, SlideIndex, np.ndarray]
 
 
 def write_evaluation(

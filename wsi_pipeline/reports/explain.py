@@ -56,7 +56,7 @@ def explain_region(
     require_small(canvas, area)
     engine = Engine(detector, card, torch.device("cpu"), torch.float32)
     cells = detect_slide(engine, index.limited_to(shapely.box(*area)))[0]
-    cells = cells[~cells.is_group].findings(min(card.threshold, cells.scores.max(initial=SCORE_FLOOR)))
+    cells = cells[~cells.is_group].findings(min(card.threshold, float(cells.scores.max(initial=SCORE_FLOOR))))
     return explain(detector, card, canvas, area, cells.boxes), cells.scores
 
 

@@ -15,7 +15,7 @@ from wsi_pipeline.reports.pages import colour_of
 from wsi_pipeline.reports.subject import Part, Subject
 from wsi_pipeline.triage.gallery import NORMAL, GalleryRow, choose_gallery, normal_nuclear_area
 
-Spots = dict[str, dict[int, np.ndarray]]
+type Spots = dict[str, dict[int, np.ndarray]]
 """For each slide by its name, the boxes of its pictured candidates by their numbers."""
 _LEGEND = (
     "Classes are the model's suggestions. A dashed box is below the threshold. A nucleus is measured against the "

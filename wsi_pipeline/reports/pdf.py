@@ -4,7 +4,7 @@ import io
 from collections.abc import Iterator, Sequence
 from functools import cache
 from importlib.metadata import distribution
-from itertools import groupby
+from itertools import batched, groupby
 from pathlib import Path
 from typing import Any
 from xml.sax.saxutils import escape
@@ -100,7 +100,7 @@ def _block(block: Block, width: float) -> Iterator[platypus.Flowable]:
     else:
         step, title = width / block.across, _text(": ".join(filter(None, [block.title, block.note])), "row")
         figures = [_figure(picture, step - _GAP) for picture in block.pictures]
-        lines = [figures[start : start + block.across] for start in range(0, len(figures), block.across)]
+        lines = [list(line) for line in batched(figures, block.across)]
         title.keepWithNext = bool(lines)
         yield title
         yield from (_grid([line], [step] * len(line)) for line in lines)

@@ -17,7 +17,7 @@ from wsi_pipeline.reports.exports import model_export
 from wsi_pipeline.results.catalogue import current_summary
 from wsi_pipeline.results.store import SlideCells, cell_ids, cells_of
 
-Reviews = Callable[[Sequence[SlideRef]], Review]
+type Reviews = Callable[[Sequence[SlideRef]], Review]
 """Looks up the review of one slide, or of the slides of one case."""
 
 

@@ -14,7 +14,7 @@ from wsi_pipeline.results.summary import FILE_NAME, Status, Summary, file_stamp
 from wsi_pipeline.slides.identity import fingerprint, same_slide
 
 REPLACED = "the file has been replaced or changed since, so this result is of an earlier scan; screen it again"
-Kind = tuple[str, str | None, float]
+type Kind = tuple[str, str | None, float]
 """The model and the threshold. Only results of one kind compare."""
 
 

@@ -30,7 +30,7 @@ SETTLED_NS = 3_000_000_000
 """A folder's time is coarse, so one that changed this recently may change again without showing it."""
 _SKIPPED = {os.fsencode(name) for name in (STORE, INDEXES, RUNS, SERVICE)}
 _ROOT, _CASE, _BATCH = b".", b"case ", 500
-_Folder = tuple[bytes, int | None, str | None, str | None]
+type _Folder = tuple[bytes, int | None, str | None, str | None]
 _FOLDERS = "SELECT name, listed_ns, stamp, source FROM folders"
 _CHANGE = "INSERT OR REPLACE INTO changes (specimen)"
 _SCHEMA = f"""

@@ -4,6 +4,7 @@ import os
 import sqlite3
 import threading
 from collections.abc import Callable, Iterable, Iterator
+from itertools import batched
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -169,11 +170,11 @@ class Worklist:
         with self._database.transaction() as sql:
             self._take_reviews(sql)
             slides = sql.execute("SELECT id, path, decisions FROM slides ORDER BY place, name").fetchall()
-        for start in range(0, len(slides), _BATCH):
+        for some in batched(slides, _BATCH):
             with self._database.transaction() as sql:
                 batch = [
                     orjson.dumps({"path": path if path in there else None, "decisions": count})[:-1] + b"," + text[1:]
-                    for identifier, path, count in slides[start : start + _BATCH]
+                    for identifier, path, count in some
                     for (text,) in sql.execute("SELECT json FROM listing WHERE id = ?", [identifier])
                 ]
             yield batch

@@ -88,7 +88,8 @@ class FillMap:
             return np.asarray((np.arange(start, end) + 0.5) * downsample // self.zoom - first, int).clip(0, count - 1)
 
         rows = nearest(window.y0, window.y1, self.window.y0, self.window.height)
-        return np.take(flags[rows], nearest(window.x0, window.x1, self.window.x0, self.window.width), axis=1)
+        columns = nearest(window.x0, window.x1, self.window.x0, self.window.width)
+        return np.asarray(np.take(flags[rows], columns, axis=1))
 
 
 def _is_fill(area: np.ndarray, corner: tuple[int, int], size: tuple[int, ...], side: int) -> bool:

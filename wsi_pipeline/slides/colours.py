@@ -10,7 +10,7 @@ import numpy as np
 from wsi_pipeline.core.boxes import Pixels
 from wsi_pipeline.core.errors import SlideError
 
-Conversion = Callable[[np.ndarray], np.ndarray]
+type Conversion = Callable[[np.ndarray], np.ndarray]
 _PRIMARIES = {"red": 0, "r": 0, "ff0000": 0, "green": 1, "g": 1, "00ff00": 1, "blue": 2, "b": 2, "0000ff": 2}
 
 

@@ -10,7 +10,7 @@ from wsi_pipeline.slides.black_fill import FillMap, may_hold_fill, shows_picture
 from wsi_pipeline.slides.copies import cut_off
 from wsi_pipeline.slides.slide import Colour, Region, Slide, Window, filled
 
-Zoom = tuple[float, float]
+type Zoom = tuple[float, float]
 """Level-0 pixels per pixel read, in x and y."""
 
 SCALE_TOLERANCE = 0.03

@@ -12,7 +12,7 @@ from wsi_pipeline.core.boxes import Boxes, Pixels, as_boxes
 from wsi_pipeline.core.errors import SlideError, UsageError
 from wsi_pipeline.slides.files import name_of, redacted
 
-Colour = tuple[int, int, int]
+type Colour = tuple[int, int, int]
 MAX_FLAT_PIXELS = 200_000_000
 """The largest image without tiles. It has to be held in memory whole."""
 

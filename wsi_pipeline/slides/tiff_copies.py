@@ -31,7 +31,7 @@ def require_all_pages(source: str, tiff: tifffile.TiffFile) -> None:
     if not has_last_tag or following or subifds:
         raise cut_off(source, "one of its images is missing")
     # tifffile passes over these, so a coarser level would stand in for the scan.
-    if any(any(page.databytecounts) and not page.keyframe.size for page in tiff.pages):
+    if any(any(page.databytecounts) and not page.size for page in tiff.pages):
         raise cut_off(source, "one of its images has no size")
 
 

@@ -118,7 +118,7 @@ class Layer:
         if _has_lost_its_end(key.compression, data):
             raise ValueError("the tile ends early")
         if key.compression in _JPEG2000:  # tifffile would refuse subsampled chroma, which the codec restores
-            return np.atleast_3d(tifffile.TIFF.DECOMPRESSORS[key.compression](data))
+            return np.atleast_3d(np.asarray(tifffile.TIFF.DECOMPRESSORS[key.compression](data)))
         if key.compression not in tifffile.TIFF.IMAGE_COMPRESSIONS:
             return self._unpacked(data, number)
         samples = key.decode(data, self._first + number, jpegtables=key.jpegtables, jpegheader=key.jpegheader)[0][0]
@@ -145,8 +145,10 @@ class Layer:
             width = width if len(values) == needed else inside.width
             if len(values) != height * width * self.samples:
                 raise ValueError("the tile ends early")
-        samples = values.reshape(height, width, self.samples).astype(key.dtype, copy=False)
-        return samples if key.predictor == 1 else tifffile.TIFF.UNPREDICTORS[key.predictor](samples, axis=-2)
+        samples: np.ndarray = values.reshape(height, width, self.samples).astype(key.dtype, copy=False)
+        if key.predictor != 1:
+            samples = tifffile.TIFF.UNPREDICTORS[key.predictor](samples, axis=-2)
+        return samples
 
     def _with_tables(self, data: bytes) -> bytes:
         return data[:2] + bytes(self.key.jpegtables)[2:-2] + data[2:] if self.key.jpegtables else data

@@ -16,7 +16,7 @@ from wsi_pipeline.slides.slide import Level, Slide, Window, filled
 from wsi_pipeline.slides.tiff_copies import stored_zeros
 from wsi_pipeline.slides.tiff_decoding import DECODING_ERRORS, Layer, decode_together, stated_colours, true_colours
 
-Planes = list[list[Layer]]
+type Planes = list[list[Layer]]
 """The layers of each focal plane of a level."""
 
 

@@ -19,7 +19,7 @@ _GUARD, _GUARD_PER_REJECTION = 20, 0.6
 _GUARD_BY_KIND = {Kind.NORMAL: 0.3, Kind.MIMIC: 0.3, Kind.LOW_GRADE: 0.3, Kind.HIGH_GRADE: 1}
 _BIAS_SPREAD = 1
 
-Loss = Callable[[np.ndarray], tuple[float, np.ndarray]]
+type Loss = Callable[[np.ndarray], tuple[float, np.ndarray]]
 """Gives its value and its gradient."""
 
 

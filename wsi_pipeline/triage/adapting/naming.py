@@ -80,7 +80,7 @@ class Naming:
         total = weights.sum()
         rivals = self.is_other, unknown & self.is_elsewhere, unknown & ~self.is_elsewhere
         for rival, most in zip(rivals, (_OTHERS, _ELSEWHERE, _BESIDE), strict=True):
-            weights[rival & used] = min(1, most, most * total / max(1, np.count_nonzero(rival & used)))
+            weights[rival & used] = min(1, most, most * total / max(1, int(np.count_nonzero(rival & used))))
         rows, count = np.flatnonzero(weights), len(references.kinds)
         design = np.vstack([self.pool.design[rows], references.features])
         of_cells = labelled_loss(
