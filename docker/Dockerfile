@@ -1,17 +1,18 @@
 # From the project folder:
 #   docker build -f docker/Dockerfile -t wsi-pipeline:cpu .
-#   docker build -f docker/Dockerfile -t wsi-pipeline:cuda --build-arg TORCH_BUILD=cu128 .
+#   docker build -f docker/Dockerfile -t wsi-pipeline:cuda --build-arg TORCH_BUILD=cu132 .
 # PyTorch's CUDA wheels bring their own libraries, so both images have one base and the host needs only its driver.
-FROM python:3.12-slim-bookworm
+# ONNX Runtime has no build for Python 3.15.
+FROM python:3.14-slim-trixie
 
 ARG TORCH_BUILD=cpu
-ARG TORCH_VERSION=2.9.1
-ARG TORCHVISION_VERSION=0.24.1
+ARG TORCH_VERSION=2.16.0
+ARG TORCHVISION_VERSION=0.29.2
 RUN pip install --no-cache-dir --index-url "https://download.pytorch.org/whl/${TORCH_BUILD}" \
     "torch==${TORCH_VERSION}" "torchvision==${TORCHVISION_VERSION}"
 
 COPY . /src
-# The project's own versions are set in pyproject.toml.
+# The project's own versions are set in pyproject.toml. The dicom extra would need g++, which this image lacks.
 # hadolint ignore=DL3013
 RUN pip install --no-cache-dir "/src[serve]" \
     && useradd --create-home --uid 1000 wsi \

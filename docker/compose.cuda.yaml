@@ -2,7 +2,7 @@
 services:
   worker:
     build:
-      args: { TORCH_BUILD: cu128 }
+      args: { TORCH_BUILD: cu132 }
     deploy:
       replicas: 1
       resources:

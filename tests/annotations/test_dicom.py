@@ -15,6 +15,8 @@ from wsi_pipeline.annotations.export import Export, export_detections
 from wsi_pipeline.core.boxes import as_boxes
 from wsi_pipeline.core.errors import SlideError, UsageError
 
+pytest.importorskip("highdicom", reason="the dicom extra needs a C++ compiler")
+
 STUDY = {"StudyInstanceUID": "1.2.7", "FrameOfReferenceUID": "1.2.8", "ContainerIdentifier": "17"}
 STUDY |= {"SpecificCharacterSet": "ISO_IR 100", "PatientName": "Müller^Anna"}
 BOXES = as_boxes([[10, 20, 58.5, 68], [100_000.25, 30, 100_048, 78], [5, 5, 9, 9]])
