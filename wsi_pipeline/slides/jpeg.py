@@ -1,6 +1,7 @@
 """Strict JPEG decoding. A lenient decoder passes damage off as grey or shifted pixels."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
@@ -12,6 +13,7 @@ END = b"\xff\xd9"
 _START_OF_SCAN, _RESTART_INTERVAL, _JFIF = 0xDA, 0xDD, 0xE0
 _SEQUENTIAL_FRAMES, _LOSSLESS_FRAMES = (0xC0, 0xC1), (0xC3, 0xCB)
 _METADATA = (*range(0xE1, 0xEE), 0xFE)
+_END_OF_SCAN, _MAX_SCANS = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]"), 32
 
 
 @dataclass(frozen=True)
@@ -46,19 +48,25 @@ class Header:
         return self.before_size + height.to_bytes(2) + width.to_bytes(2) + self.after_size
 
 
-def decode(stream: bytes, colorspace: str = "RGB", shrink: int = 1) -> np.ndarray:
-    """At 1/`shrink` of its size. Raises ValueError unless every pixel is there."""
+def decode(stream: bytes, colorspace: str = "RGB", shrink: int = 1, *, between_scans: bool = False) -> np.ndarray:
+    """At 1/`shrink` of its size. Raises ValueError unless every pixel is there.
+
+    Filler may end the stream. Only cameras need `between_scans`, where it could also stand in for a few lost bytes.
+    """
     size = {}
     if shrink > 1:
         height, width, _, _ = simplejpeg.decode_jpeg_header(stream, strict=False)
         size = {"min_height": -(-height // shrink), "min_width": -(-width // shrink)}
+
+    def strictly(data: bytes) -> np.ndarray:
+        return np.asarray(simplejpeg.decode_jpeg(data, colorspace, strict=True, **size))
+
     try:
-        return np.asarray(simplejpeg.decode_jpeg(stream, colorspace, strict=True, **size))
+        return strictly(stream)
     except ValueError:
-        for tidied in _tidied(stream):
-            with suppress(ValueError):
-                return np.asarray(simplejpeg.decode_jpeg(tidied, colorspace, strict=True, **size))
-        raise
+        if (pixels := _without_filler(stream, strictly, between_scans)) is None:
+            raise
+        return pixels
 
 
 def layout(stream: bytes) -> tuple[str, bool] | None:
@@ -66,7 +74,7 @@ def layout(stream: bytes) -> tuple[str, bool] | None:
     if any(segment[1] in _LOSSLESS_FRAMES for segment, _ in _header(stream)):  # libjpeg cannot shrink these
         return None
     with suppress(ValueError, KeyError):
-        _, _, space, sampling = simplejpeg.decode_jpeg_header(next(_tidied(stream), stream))
+        _, _, space, sampling = simplejpeg.decode_jpeg_header(b"".join(_tidied(stream)))
         return (space, sampling not in ("444", "Gray")) if sampling != "unknown" else None
     return None
 
@@ -98,8 +106,8 @@ def _header(stream: bytes) -> Iterator[tuple[bytearray, int]]:
             return
 
 
-def _tidied(stream: bytes) -> Iterator[bytes]:
-    """The stream without those slips of cameras that cost no pixel: filler, and header fields that mean nothing."""
+def _tidied(stream: bytes) -> tuple[bytes, bytes]:
+    """The header without those slips of cameras that mean nothing, and all that follows it."""
     header, is_sequential = stream[:2], False
     for segment, end in _header(stream):
         is_sequential |= segment[1] in _SEQUENTIAL_FRAMES
@@ -109,8 +117,31 @@ def _tidied(stream: bytes) -> Iterator[bytes]:
             segment[-3:] = b"\x00\x3f\x00"  # the range of coefficients
         header += segment
         if segment[1] == _START_OF_SCAN:
-            scan, has_end, _ = stream[end:].partition(END)
-            # All the filler must go: zeros that stand in for lost data would decode as pixels.
-            data = scan.rstrip(scan[-1:])
-            if has_end or is_sequential:  # a progressive stream that stops between two scans would pass for whole
-                yield from (header + scan[: len(data) + kept] + END for kept in range(3))
+            return header, stream[end:]
+    return stream, b""
+
+
+def _without_filler(stream: bytes, strictly: Callable[[bytes], np.ndarray], between_scans: bool) -> np.ndarray | None:
+    """The pixels, if each scan decodes as it is or without its last run of one byte. A progressive file has several."""
+    (sound, rest), start = _tidied(stream), 0
+    # A progressive stream that stops between two scans would pass for whole.
+    if END not in rest and not Header.of(sound + END).is_sequential:
+        return None
+    ending = _END_OF_SCAN if between_scans and bytes([0xFF, _START_OF_SCAN]) in rest else re.compile(END)
+    for _ in range(_MAX_SCANS):
+        end = marker.start() if (marker := ending.search(rest, start)) else len(rest)
+        scan, rest = rest[:end], rest[end:]
+        # All the filler must go: zeros that stand in for lost data would decode as pixels.
+        lengths = [len(scan.rstrip(scan[-1:])) + kept for kept in range(3)]
+        if marker and not scan.endswith(bytes(64)):
+            lengths.insert(0, len(scan))
+        for length in lengths:
+            with suppress(ValueError):
+                pixels = strictly(sound + scan[:length] + END)
+                break
+        else:
+            return None
+        if not rest or rest.startswith(END):
+            return pixels
+        sound, start = sound + scan[:length], Header.of(stream[:2] + rest).end - 2
+    return None

@@ -2,7 +2,6 @@
 
 import math
 import re
-from contextlib import suppress
 
 import cv2
 import numpy as np
@@ -14,7 +13,6 @@ STRAY_BYTES = (
     "the JPEG holds stray bytes, which some cameras write and damage also leaves; "
     "no damage shows, but check the picture against its original"
 )
-_END_OF_SCAN, _MAX_SCANS = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]"), 32
 _RESTART = re.compile(rb"\xff+([\xd0-\xd7])")
 _SEAM = 5  # grey levels; sound fields stay below it, and 99% of damaged ones do not
 _SHORT_SEAM, _SEAM_PIXELS = 8, 256
@@ -23,12 +21,10 @@ _SHORT_SEAM, _SEAM_PIXELS = 8, 256
 def decode_photograph(stream: bytes, colorspace: str) -> tuple[np.ndarray, list[str]]:
     """The pixels, and any doubt that remains. Raises ValueError unless every pixel is there."""
     try:
-        return jpeg.decode(stream, colorspace), []
+        return jpeg.decode(stream, colorspace, between_scans=True), []
     except ValueError as error:
         if "extraneous bytes" not in str(error):
             raise
-        with suppress(ValueError):
-            return jpeg.decode(_without_runs_after_scans(stream, colorspace), colorspace), []
         header, pixels = jpeg.Header.of(stream), simplejpeg.decode_jpeg(stream, colorspace, strict=False)
         scan = stream[header.end :].partition(jpeg.END)[0]
         if header.interval and header.is_sequential:
@@ -38,27 +34,6 @@ def decode_photograph(stream: bytes, colorspace: str) -> tuple[np.ndarray, list[
         if not is_sound:
             raise
         return np.asarray(pixels), [STRAY_BYTES]
-
-
-def _without_runs_after_scans(stream: bytes, colorspace: str) -> bytes:
-    """A progressive stream has several scans. Each loses its last run of one byte, if it decodes without it."""
-    tidied, rest = stream[:2], stream[2:]
-    for _ in range(_MAX_SCANS):
-        start = jpeg.Header.of(stream[:2] + rest).end - 2
-        if not (marker := _END_OF_SCAN.search(rest, max(0, start))):
-            break
-        scan, rest = rest[: marker.start()], rest[marker.start() :]
-        for length in (len(scan), *(len(scan.rstrip(scan[-1:])) + kept for kept in range(3))):
-            with suppress(ValueError):
-                if bytes(64) not in scan[length - 64 : length]:
-                    simplejpeg.decode_jpeg(tidied + scan[:length] + jpeg.END, colorspace, min_factor=8)
-                    break
-        else:
-            break
-        tidied += scan[:length]
-        if rest.startswith(jpeg.END):
-            return tidied + jpeg.END
-    raise ValueError("more than filler is amiss")
 
 
 def _has_leftover(error: ValueError, scan: bytes) -> bool:
