@@ -16,7 +16,7 @@ from wsi_pipeline.decisions.slides import SlideRef
 from wsi_pipeline.reports.case_file import write_case_file
 from wsi_pipeline.reports.reviewed import download_name, write_reviewed
 from wsi_pipeline.results.case_folders import case_folder
-from wsi_pipeline.service.library import NotFoundError
+from wsi_pipeline.service.library import NotFoundError, no_such
 from wsi_pipeline.service.site import Site
 from wsi_pipeline.tiling.canvas import Canvas
 
@@ -49,7 +49,7 @@ def download_routes(site: Site) -> APIRouter:
         """The report with the reviewer's conclusion, the findings less those rejected, or a table of all."""
         found, library = site.reviewing(specimen).specimen, site.library
         if slide >= len(found.parts):
-            raise NotFoundError("no such slide")
+            raise no_such("slide")
         name = found.parts[slide].result.name if file in _FORMATS else found.name
         folder = case_folder(library.results, name) if found.case and file not in _FORMATS else library.folder(name)
         results = {part.result.cells.facts.canvas.source: part.result for part in found.parts}
@@ -58,7 +58,9 @@ def download_routes(site: Site) -> APIRouter:
             try:
                 return library.canvas(results[canvas.source])
             except (NotFoundError, KeyError) as error:
-                raise SlideError(canvas.source, "it is not in the slides folder") from error
+                raise SlideError(
+                    canvas.source, "it is not in the slides folder; put it back there for this report"
+                ) from error
 
         with tempfile.TemporaryDirectory() as scratch:
             path = Path(scratch, file)

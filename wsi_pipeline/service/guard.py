@@ -61,9 +61,9 @@ class Guard:
         if path == "/health" and request.method == "GET":
             return None
         if self._loopback_only and request.url.hostname not in LOOPBACK:
-            return _refusal(403, "this service answers only to localhost")
+            return _refusal(403, "this service answers only to localhost; open the link that it printed")
         if _is_from_another_site(request):
-            return _refusal(403, "requests from other sites are refused")
+            return _refusal(403, "requests from other sites are refused; open the service in a tab of its own")
         scheme, _, bearer = headers.get("authorization", "").partition(" ")
         in_link = self._is_token(request.query_params.get("token", ""))
         in_header = scheme.lower() in ("bearer", "token") and self._is_token(bearer)

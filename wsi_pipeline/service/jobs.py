@@ -99,14 +99,16 @@ class JobQueue:
     def submit(self, order: Order) -> Job:
         _, missing = self._inputs(order)
         if missing:
-            raise NotFoundError(f"{missing[0]}: no slide there lies wholly under --slides")
+            raise NotFoundError(f"{missing[0]}: no slide there lies wholly under --slides; copy it in, and not a link")
         return self.add(Job(**order.model_dump()))
 
     def add(self, job: Job, watched: dict[str, str] | None = None) -> Job:
         """For paths that were seen in the slides folder just now."""
         with self._changed:
             if sum(each.is_open for each in self.jobs) >= MAX_OPEN_JOBS:
-                raise QueueFullError(f"{MAX_OPEN_JOBS} jobs are waiting, which is the limit")
+                raise QueueFullError(
+                    f"{MAX_OPEN_JOBS} jobs are waiting, which is the limit; wait for one to end, or cancel one"
+                )
             forgotten = {each.id for each in [each for each in self.jobs if not each.is_open][:-KEPT_JOBS]}
             kept = [each for each in self.jobs if each.id not in forgotten]
             self._save(_Stored(jobs=[*kept, job], watched=self.watched | (watched or {})))
@@ -117,7 +119,7 @@ class JobQueue:
         for job in self.jobs:
             if job.id == identifier:
                 return job
-        raise NotFoundError("no such job")
+        raise NotFoundError(f"no such job; only the last {KEPT_JOBS} that have ended are kept")
 
     def cancel(self, identifier: str) -> Job:
         with self._changed:
@@ -163,7 +165,7 @@ class JobQueue:
                 error = str(failure)
             except Exception as failure:  # the queue must outlive a bug in one job
                 _logger.exception("job %s failed", job.id)
-                error = f"{type(failure).__name__}: {failure}"
+                error = f"a fault in this program stopped the job ({type(failure).__name__}: {failure}); run again"
             with self._changed:
                 if not self._stop.is_set():
                     job.state, job.error = "failed" if error else "complete", error

@@ -24,6 +24,11 @@ class NotFoundError(PipelineError):
     """Also for what exists but may not be read, so that an answer tells nothing of other folders."""
 
 
+def no_such(what: str) -> NotFoundError:
+    """For what a page asks for that was there when it was opened."""
+    return NotFoundError(f"no such {what}; the results may have changed, so open the worklist again")
+
+
 @dataclass(frozen=True)
 class OpenResult:
     name: str
@@ -63,7 +68,7 @@ class Library:
         path = self.slides / relative
         plain = "\0" not in relative and ".." not in path.parts and path.is_relative_to(self.slides)
         if not (plain and _within(path, self.slides) and (path.is_dir() or is_slide(path))):
-            raise NotFoundError(f"{relative}: no such slide or folder under --slides")
+            raise NotFoundError(f"{relative}: no such slide or folder under --slides; check its name")
         found = [slide for slide in expand(str(path)) if self.may_read(slide.source)]
         slides = [
             replace(slide, name=PurePosixPath(self.relative(slide.source)).with_name(slide.name.name))
@@ -93,7 +98,7 @@ class Library:
         """One of a slide's outputs."""
         folder = self.folder(name)
         if output not in (FILE_NAME, *load_summary(folder).outputs):
-            raise NotFoundError(f"this slide has no file {output}")
+            raise NotFoundError(f"this slide has no file {output}; its summary lists those that it has")
         return self._confined(folder / output)
 
     def result(self, name: str) -> OpenResult:
@@ -123,8 +128,12 @@ class Library:
                 return found[canvas.fingerprint]
             self._sought[canvas.fingerprint] = time.monotonic() + _SEEK_AGAIN_SECONDS
         if self.may_read(canvas.source):
-            raise NotFoundError("The slide's file has been replaced by another scan since it was screened.")
-        raise NotFoundError("The slide's file is not in the slides folder. It may have been archived.")
+            raise NotFoundError(
+                "The slide's file has been replaced by another scan since it was screened. Screen it again."
+            )
+        raise NotFoundError(
+            "The slide's file is not in the slides folder. It may have been archived. Put it back to see it."
+        )
 
     def _load_result(self, name: str, _stamp: object) -> OpenResult:
         folder = self.folder(name)
@@ -142,7 +151,9 @@ class Library:
 
     def _confined(self, path: Path) -> Path:
         if not _within(path, self.results):
-            raise NotFoundError(f"this slide's {path.name} is not in the results folder")
+            raise NotFoundError(
+                f"this slide's {path.name} is a link out of the results folder; put the file itself there"
+            )
         return path
 
 

@@ -68,7 +68,9 @@ def grad_cam(cluster: Cluster, summary: Summary, canvas: Canvas, box: Box) -> by
     try:
         outcome: bytes | Exception = future.result(_EXPLAIN_SECONDS)
     except TimeoutError:
-        raise PipelineError(f"no worker was free within {_EXPLAIN_SECONDS} s") from None
+        raise PipelineError(
+            f"the heat map was not ready within {_EXPLAIN_SECONDS} s; try again when screening has ended"
+        ) from None
     finally:
         future.release()
     if isinstance(outcome, Exception):

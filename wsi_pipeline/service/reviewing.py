@@ -20,7 +20,7 @@ from wsi_pipeline.decisions.review import Others, Snapshot
 from wsi_pipeline.decisions.sign_out import Adequacy, Category, Comment, SignedSlide, SignOut
 from wsi_pipeline.decisions.slides import SlideRef
 from wsi_pipeline.decisions.undoing import overruled, undoing
-from wsi_pipeline.service.library import Library, NotFoundError
+from wsi_pipeline.service.library import Library, NotFoundError, no_such
 from wsi_pipeline.service.pixels import require_on_slide
 from wsi_pipeline.service.rows import Reading
 from wsi_pipeline.service.specimen import Part, Specimen
@@ -90,7 +90,7 @@ class Reviewing:
         """Save all of them or none. Without `overrule`, none may replace what the reviewer cannot have meant to."""
         now, lines, decisions, objections = datetime.now(UTC), [], [], []
         if not all(0 <= slide < len(self.specimen.parts) for slide, _ in marks):
-            raise NotFoundError("no such slide")
+            raise no_such("slide")
         drafts = [(self.specimen.parts[slide], self._draft(slide, mark, reviewer, now), mark) for slide, mark in marks]
         refs = {part.ref for part, _, _ in drafts}
         # Who else shares a fingerprint is asked before the log is held, as the worklist takes the two the other way.
@@ -117,7 +117,7 @@ class Reviewing:
             snapshot, now = self._log.about(self.specimen.refs), datetime.now(UTC)
             histories = [snapshot.history_of(ref, lambda: others) for ref in dict.fromkeys(self.specimen.refs)]
             if not any((each.time, each.reviewer) == (time, reviewer) for history in histories for each in history):
-                raise NotFoundError(f"{reviewer} saved no decision here at that time")
+                raise NotFoundError(f"{reviewer} saved no decision here at that time, so there is none to undo")
             self._log.append([line for each in histories for line in undoing(each, reviewer, time, now)], mark.entries)
 
     def sign_out(self, reviewer: str, seen: int, conclusion: Conclusion) -> SignOut:

@@ -20,7 +20,7 @@ from wsi_pipeline.pipeline.cluster import Cluster
 from wsi_pipeline.results.catalogue import WorklistRow
 from wsi_pipeline.results.layout import INDEXES, SERVICE
 from wsi_pipeline.service.jobs import JobQueue
-from wsi_pipeline.service.library import Library, NotFoundError, OpenResult, slide_id
+from wsi_pipeline.service.library import Library, OpenResult, no_such, slide_id
 from wsi_pipeline.service.reviewing import Reviewing
 from wsi_pipeline.service.rows import Screening
 from wsi_pipeline.service.specimen import Specimen
@@ -57,7 +57,7 @@ class Site:
     def name_of(self, slide: str) -> str:
         """Of the result folder with that id."""
         if slide_id(name := self.worklist.members(slide)[0].name) != slide:
-            raise NotFoundError("no such slide")
+            raise no_such("slide")
         return name
 
     def result(self, slide: str) -> OpenResult:
@@ -80,7 +80,7 @@ class Site:
             name, advice = claimed, "give the reviewer's name"
         else:  # HTTP's headers are decoded as Latin-1, and proxies write UTF-8
             name = headers.get(self.reviewer_header, "").encode("latin-1").decode(errors="replace").strip()
-            advice = "the sign-in proxy has not said who you are"
+            advice = "the sign-in proxy has not said who you are; sign in again, or tell whoever runs this service"
         if not name:
             raise UnknownReviewerError(advice)
         return name
@@ -114,7 +114,7 @@ def open_site(
     reviewer_header: str | None = None,
 ) -> Iterator[Site]:
     if not slides.is_dir():
-        raise UsageError(f"{slides}: no such folder")
+        raise UsageError(f"{slides}: no such folder; --slides names the folder that holds the slides")
     if decisions.suffix != SUFFIX:
         raise UsageError(f"{decisions}: the name of a log of decisions ends in {SUFFIX}")
     if decisions.resolve().is_relative_to(results.resolve()):
@@ -127,7 +127,9 @@ def open_site(
         try:
             stack.enter_context(lock.acquire(patience(lock)))
         except Timeout:
-            raise UsageError(f"{results}: another service is using this results folder") from None
+            raise UsageError(
+                f"{results}: another service is using this results folder; use that one, or stop it first"
+            ) from None
         log = stack.enter_context(closing(DecisionLog(decisions.absolute(), results / INDEXES / "decisions.sqlite")))
         site = Site(Library(slides, results), log, cluster, webhook, reviewer_header)
         stack.enter_context(closing(site.worklist))

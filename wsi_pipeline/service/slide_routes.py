@@ -61,12 +61,14 @@ def slide_routes(site: Site) -> APIRouter:
         folder = library.folder(site.name_of(slide))
         with root_lock(library.results):
             if load_summary(folder).assessment:
-                raise PipelineError("this slide has a result, which is never removed from here")
+                raise PipelineError(
+                    "this slide has a result, which is never removed from here; delete its folder on the disk"
+                )
             try:
                 with Store(folder).lock().acquire(blocking=False):
                     pass
             except Timeout:
-                raise PipelineError("this slide is being screened") from None
+                raise PipelineError("this slide is being screened; wait until that ends, or cancel its job") from None
             remove_folder(folder)
         site.worklist.look()
         write_worklist(library.results)

@@ -16,7 +16,7 @@ from wsi_pipeline.decisions.sign_out import Category
 from wsi_pipeline.reports.pictures import CONTEXT_UM
 from wsi_pipeline.results.summary import file_stamp
 from wsi_pipeline.service import pixels
-from wsi_pipeline.service.library import NotFoundError, OpenResult, slide_id
+from wsi_pipeline.service.library import OpenResult, no_such, slide_id
 from wsi_pipeline.service.ordering import nearest, reranked
 from wsi_pipeline.service.reviewing import Conclusion, Mark, OutdatedError, Reviewing
 from wsi_pipeline.service.site import Site
@@ -181,7 +181,7 @@ def specimen_routes(site: Site) -> APIRouter:
         """The numbers of the candidates that look most like one, nearest first."""
         found = site.reviewing(specimen).specimen
         if not 0 <= cell < len(found.table):
-            raise NotFoundError("no such cell")
+            raise no_such("cell")
         cells, likeness = nearest(found, cell, count)
         return {"key": found.key, "cells": cells.tolist(), "likeness": likeness.tolist()}
 

@@ -20,7 +20,7 @@ from wsi_pipeline.results.catalogue import WorklistRow
 from wsi_pipeline.results.indexed import Catalogue, Change
 from wsi_pipeline.results.priority import PRIORITIES
 from wsi_pipeline.results.summary import UNFINISHED
-from wsi_pipeline.service.library import Library, NotFoundError, is_text, slide_id
+from wsi_pipeline.service.library import Library, is_text, no_such, slide_id
 from wsi_pipeline.service.listing import SORTS, STATES, Listing, folded
 from wsi_pipeline.service.rows import Reading, Screening, case_screening, slide_screening
 from wsi_pipeline.service.wording import Wording
@@ -130,7 +130,7 @@ class Worklist:
             self._take_reviews(sql)
             if found := sql.execute("SELECT number FROM details WHERE id = ?", [identifier]).fetchone():
                 return _row(sql, found[0])
-        raise NotFoundError("no such slide or case")
+        raise no_such("slide or case")
 
     def following(self, identifier: str, query: Listing) -> str | None:
         """The next that is left to read in a list, from the top again after its end."""
@@ -148,7 +148,7 @@ class Worklist:
             with self._database.transaction() as sql:
                 if found := sql.execute(query, [identifier]).fetchall():
                     return [Member(os.fsdecode(name), path, owner, bool(has)) for name, path, owner, has in found]
-        raise NotFoundError("no such slide or case")
+        raise no_such("slide or case")
 
     def paths_in(self, state: Literal["unscaled", "unfinished"]) -> list[str]:
         query = "SELECT path FROM items JOIN details USING (number) JOIN slides USING (id) WHERE state = ?"

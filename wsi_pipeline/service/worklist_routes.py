@@ -102,7 +102,9 @@ def worklist_routes(site: Site) -> APIRouter:
         else:
             paths = worklist.new if request.which == "new" else worklist.paths_in(request.which)
         if not (paths := unqueued(paths, request.search)):
-            raise NotFoundError("none of these slides is in the slides folder and not yet in a job")
+            raise NotFoundError(
+                "there is nothing to screen: these slides are in a job already, or no longer in the slides folder"
+            )
         return line(site.queue.add(Job(paths=paths, mpp=request.mpp)))
 
     @router.get("/folders")

@@ -68,7 +68,9 @@ def require_colour(source: str, channels: int, dtype: np.dtype[Any] | None) -> N
         )
         raise SlideError(source, cause)
     if dtype is None or dtype.kind != "u" or dtype.itemsize > 2:
-        raise SlideError(source, f"its samples are {dtype}; RGB of 8 to 16 bits, unsigned, is needed")
+        raise SlideError(
+            source, f"its colours are stored as {dtype} numbers, not as RGB of 8 to 16 bits; save it as 8-bit RGB"
+        )
 
 
 def from_ycbcr(

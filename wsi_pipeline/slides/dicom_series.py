@@ -23,14 +23,17 @@ def require_whole_scan(source: str) -> None:
     for file in dicom.series_files(given):
         tags = dicom.read_tags(file, *_TAGS)
         if tags is None and not dicom.has_magic(dicom.header_of(file)):
-            raise SlideError(source, "it is no DICOM file")
+            raise SlideError(source, "it is named like a DICOM file, but is none; copy it again, or correct its suffix")
         if tags is None or "SOPClassUID" not in tags:
             raise cut_off(source, "it holds only the start of a DICOM header")
         if _ends_in_zeros(file, tags):
             raise cut_off(source, f"{'it' if file == given else file.name} ends in nothing but zeros")
         if tags.SOPClassUID != _WHOLE_SLIDE:
             if file == given:
-                raise SlideError(source, f"this DICOM file is no whole-slide scan, but {tags.SOPClassUID.name}")
+                raise SlideError(
+                    source,
+                    f"this DICOM file is no whole-slide scan, but {tags.SOPClassUID.name}; give the scan's own file",
+                )
         elif (planes := tags.get("TotalPixelMatrixFocalPlanes") or 1) > 1:
             raise SlideError(source, f"a DICOM z-stack ({planes} focal planes) is not supported; {EXPORT}")
         elif "VOLUME" in tags.get("ImageType", ()):

@@ -15,12 +15,12 @@ def cause_of(error: BaseException, source: str) -> str:
         return cause
     if isinstance(error, FileNotFoundError):
         if is_remote(source) or Path(source).parent.is_dir():
-            return "no such file"
+            return "no such file; check its name, and whether it was moved"
         return "no such file, nor its folder; if that is on a network share or another disk, check that it is mounted"
     if isinstance(error, OSError) and error.errno:
         if errno.errorcode.get(error.errno) in _AWAY:
             return f"its disk or network share does not answer ({detail}); run again when that is back"
-        return detail
+        return f"{detail}; ask for the right to read it" if isinstance(error, PermissionError) else detail
     if isinstance(error, NotImplementedError):
         return f"it uses a feature that is not supported ({detail}); {EXPORT}"
     return unknown_cause(detail)

@@ -46,11 +46,11 @@ def find_slides(inputs: Iterable[str | Path | SlideInput], cases: str | None = N
         for slide in [given] if isinstance(given, SlideInput) else _named_by(str(given), cases == "folders"):
             known = found.setdefault(slide.source, slide)
             if (known.mpp, known.roi) != (slide.mpp, slide.roi):
-                raise UsageError(f"{redacted(slide.source)} is given twice, with different scales or regions")
+                raise UsageError(f"{redacted(slide.source)} is given twice, with different scales or regions; keep one")
             if known.case is None:
                 found[slide.source] = replace(known, case=slide.case, case_source=slide.case_source)
             elif slide.case not in (None, known.case):
-                raise UsageError(f"{redacted(slide.source)} is given twice, in different cases")
+                raise UsageError(f"{redacted(slide.source)} is given twice, in different cases; keep one")
     return list(found.values())
 
 
@@ -75,7 +75,9 @@ def _named_by(given: str, by_folders: bool) -> list[SlideInput]:
     is_table = suffix_of(given) in TABLE_SUFFIXES and not is_remote(given)
     if slides := list(_listed(Path(given), by_folders) if is_table else expand(given)):
         return in_folder_cases(slides) if by_folders and not is_table else slides
-    raise UsageError(f"{redacted(given)}: no slides or images were found there")
+    raise UsageError(
+        f"{redacted(given)}: no slides or images were found there; check the path, and that its disk is connected"
+    )
 
 
 def expand(given: str, mpp: float | None = None, roi: Path | None = None) -> Iterator[SlideInput]:
@@ -104,7 +106,7 @@ def _listed(table: Path, by_folders: bool) -> Iterator[SlideInput]:
     spellings: dict[str, str] = {}
     for row in rows:
         if not row.text("slide"):
-            raise row.error("no slide is named")
+            raise row.error("no slide is named; fill in its path, or delete the row")
         roi = Path(row.path("roi")) if row.text("roi") else None
         slides = list(expand(row.path("slide"), row.number("mpp"), roi))
         case = spellings.setdefault(row.text("case").casefold(), row.text("case")) if row.has("case") else None
@@ -133,7 +135,9 @@ def is_own_folder(name: str) -> bool:
 
 
 def _refuse_folder(error: OSError) -> None:
-    raise UsageError(f"{error.filename}: {error.strerror}, so the slides in it cannot be listed")
+    raise UsageError(
+        f"{error.filename}: {error.strerror}, so the slides in it cannot be listed; check that you may open this folder"
+    )
 
 
 def walk(root: Path, on_error: Callable[[OSError], None] = _refuse_folder) -> Iterator[Path]:

@@ -24,7 +24,9 @@ def open_ome_zarr(source: str) -> Slide:
         root: Any = zarr.open_group(source, mode="r", storage_options=storage_options(source) or None)
     except zarr.errors.GroupNotFoundError as error:
         if is_remote(source):
-            raise SlideError(source, "there is no Zarr store at this address") from error
+            raise SlideError(
+                source, "there is no Zarr store at this address; check it, and that you have access"
+            ) from error
         raise cut_off(
             source, "it has neither zarr.json nor .zgroup, which a copy without hidden files loses"
         ) from error
@@ -33,7 +35,7 @@ def open_ome_zarr(source: str) -> Slide:
         groups = list(takewhile(lambda group: group is not None, (root.get(str(number)) for number in count())))
     images = [(group, image) for group in groups for image in _attributes(group).get("multiscales", ())[:1]]
     if not images:
-        raise SlideError(source, "this Zarr store holds no OME-Zarr image")
+        raise SlideError(source, "this Zarr store holds no OME-Zarr image; give the folder of the image itself")
     try:
         arrays = [group[image["datasets"][0]["path"]] for group, image in images]
         shapes = [

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from wsi_pipeline.core.errors import FileError, PipelineError, SlideError
 from wsi_pipeline.slides import dicom, magic
-from wsi_pipeline.slides.advice import EXPORT, LOCAL_ONLY
+from wsi_pipeline.slides.advice import COPY_AGAIN, EXPORT, LOCAL_ONLY
 from wsi_pipeline.slides.copies import cut_off
 from wsi_pipeline.slides.failures import cause_of
 from wsi_pipeline.slides.files import is_remote, open_binary, redacted, suffix_of, without_secrets
@@ -54,7 +54,7 @@ def _open(source: str) -> Slide:
     with open_binary(source) as file:
         header = file.read(dicom.HEADER_BYTES)
     if not header:
-        raise SlideError(source, "the file is empty")
+        raise SlideError(source, f"the file is empty; {COPY_AGAIN}")
     if suffix in UNREADABLE:
         raise SlideError(source, f"the {UNREADABLE[suffix]} format cannot be read; {EXPORT}")
     is_tiff = header.startswith(magic.TIFF)

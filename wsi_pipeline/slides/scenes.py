@@ -15,7 +15,9 @@ def scan_among(source: str, images: Sequence[tuple[str, int, int]]) -> int:
     """The scan's position among (name, width, height): never the label, and never one scene of several."""
     numbers = [number for number, (name, *size) in enumerate(images) if all(size) and not _ASSOCIATED.search(name)]
     if not numbers:
-        raise SlideError(source, "it holds a label or overview, but no scan")
+        raise SlideError(
+            source, "it holds a label or overview, but no scan; export the scan itself, or scan the slide again"
+        )
     shapes = np.array([images[number][1:] for number in numbers], float)
     pixels, aspects = shapes.prod(1), shapes[:, 0] / shapes[:, 1]
     largest = int(pixels.argmax())

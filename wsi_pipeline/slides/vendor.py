@@ -128,7 +128,7 @@ def _refusal(source: str, error: Exception) -> str:
         if file.read(4) in magic.TIFF:
             tiff.require_whole(source)
     if "UnsupportedFormat" in type(error).__name__:
-        return f"it is no {suffix_of(source) or 'DICOM'} slide, or its header is damaged"
+        return f"it is no {suffix_of(source) or 'DICOM'} slide, or its header is damaged; copy it again"
     if _ENDS_EARLY.search(str(error)):
         return f"{CUT_OFF} ({error}); {COPY_AGAIN}"
     if _UNSUPPORTED.search(str(error)):
