@@ -44,5 +44,5 @@ node_modules/.installed: package.json
 .venv/installed: pyproject.toml
 	@$(BIN)/python $(IS_SUPPORTED) 2>/dev/null || $(MAKE) --no-print-directory new-venv
 	$(BIN)/python -m pip install --quiet --editable ".[classify,geo,kfb,remote,serve,dev]"
-	$(BIN)/python -m pip install --quiet --editable ".[dicom]" || echo "$(NO_DICOM)"
+	@$(BIN)/python -m pip install --quiet --editable ".[dicom]" || echo "$(NO_DICOM)"
 	touch $@
