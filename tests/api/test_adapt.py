@@ -45,6 +45,15 @@ def test_diagnoses_of_archived_slides_give_a_verdict_and_a_child_of_the_same_net
     assert {each.fingerprint for each in archive[2]} <= set(child.provenance.seen)
 
 
+def test_a_row_may_name_a_case_as_in_a_validation_study(archive, tmp_path, caplog):
+    parent, results = archive[0] / "parent.safetensors", tmp_path / "results"
+    for number in range(4):
+        store(results, f"s{number}", lab_cells(number, 10 * (number < 2))[0], parent, case="AB"[number // 2])
+    (table := tmp_path / "cases.csv").write_text("slide,diagnosis\na,HSIL\nB,NILM\n")
+    assert not adapt(table, tmp_path / "lab.safetensors", start=parent, results=results).failures
+    assert "4 slide(s)" in caplog.text and "2 abnormal and 2 negative" in caplog.text
+
+
 def test_decisions_sign_outs_and_a_table_are_learned_from_together(archive, tmp_path, caplog):
     folder, slides, summaries = archive
     entries = []

@@ -94,8 +94,8 @@ def gathered(
     found: dict[Path, tuple[Summary, list[_Source]]] = {}
     with tempfile.TemporaryDirectory(prefix="wsi-pipeline-") as aside:
         unscreened: dict[Path, dict[str, list[_Source]]] = defaultdict(lambda: defaultdict(list))
-        for source in sources:
-            row, mpp = _stored(source.entry, lookup), source.entry.mpp or settings.mpp
+        for source, row in ((source, row) for source in sources for row in _stored(source.entry, lookup)):
+            mpp = source.entry.mpp or settings.mpp
             if row and _serves(row.summary, networks, mpp):
                 found.setdefault(results / row.name, (row.summary, []))[1].append(source)
             elif row and row.summary.assessment:
@@ -145,14 +145,16 @@ def _says_anything(source: _Source) -> bool:
     return bool(labels.says_anything or labels.diagnosis) if labels else bool(entry.decided or entry.status)
 
 
-def _stored(entry: Entry, lookup: Lookup) -> WorklistRow | None:
-    """A table's row that is no file here may name a result, as that of an archived slide."""
+def _stored(entry: Entry, lookup: Lookup) -> Sequence[WorklistRow | None]:
+    """A table's row that is no file here may name a result, as that of an archived slide, or else a case."""
     rows = lookup.at(entry.source)
     if not rows and entry.name and not is_remote(entry.source) and not Path(entry.source).exists():
         rows = lookup.named(entry.name)
+        if not rows and entry.label_file is None:
+            return lookup.of_case(entry.name) or [None]
     if len(rows) > 1:
         raise LabelError(entry.name or entry.source, f"{len(rows)} results have this name; give the slide's path")
-    return rows[0] if rows else None
+    return rows or [None]
 
 
 def _serves(summary: Summary, networks: str, mpp: float | None) -> bool:

@@ -1,7 +1,6 @@
 """Pair stored results with diagnoses, from a table or from the sign-outs of a log."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -67,16 +66,13 @@ def evaluate_diagnoses(
 
 def _tabled(table: Path, stored: Sequence[WorklistRow]) -> Iterator[_Diagnosed]:
     """A row names a slide, or else a case."""
-    lookup, cases, used = Lookup(stored), defaultdict(list), set[str]()
-    for each in stored:
-        if each.summary.case:
-            cases[each.summary.case.casefold()].append(each)
+    lookup, used = Lookup(stored), set[str]()
     for row in read_table(table, _COLUMNS, ["slide", "diagnosis"]):
         name = row.text("slide")
         found = lookup.at(row.path("slide")) or lookup.at(name) or lookup.named(name)
         if len(found) > 1:
             raise row.error(f"{len(found)} results are named {name}; give its path")
-        found = found or cases.get(name.casefold(), [])
+        found = found or lookup.of_case(name)
         if used & (names := {each.name for each in found}):
             raise row.error(f"{name} is listed twice")
         used |= names
