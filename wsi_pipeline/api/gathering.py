@@ -94,7 +94,7 @@ def gathered(
     found: dict[Path, tuple[Summary, list[_Source]]] = {}
     with tempfile.TemporaryDirectory(prefix="wsi-pipeline-") as aside:
         unscreened: dict[Path, dict[str, list[_Source]]] = defaultdict(lambda: defaultdict(list))
-        for source, row in ((source, row) for source in sources for row in _stored(source.entry, lookup)):
+        for source, row in ((each, row) for each in sources for row in _stored(each.entry, lookup)):
             mpp = source.entry.mpp or settings.mpp
             if row and _serves(row.summary, networks, mpp):
                 found.setdefault(results / row.name, (row.summary, []))[1].append(source)

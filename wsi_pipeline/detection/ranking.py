@@ -45,13 +45,13 @@ def candidate_rows(cells: Detections) -> Indices:
     """Those that a ranking layer rescores: the detector's candidates, if the second look has examined them."""
     if cells.examined is None or cells.examined_rows is None:
         return np.flatnonzero(unranked(cells).scores >= CANDIDATE_SCORE)
-    return np.flatnonzero(np.append(cells.examined.detector_scores, 0)[cells.examined_rows] >= CANDIDATE_SCORE)
+    return np.flatnonzero(np.pad(cells.examined.detector_scores, (0, 1))[cells.examined_rows] >= CANDIDATE_SCORE)
 
 
 def features_of(cells: Detections) -> Floats:
     """Of examined cells, their embeddings. Without a second look, the detector's class scores and the box's shape."""
     if cells.examined is not None and cells.examined_rows is not None:
-        return cells.examined.embeddings[cells.examined_rows].astype(np.float32)
+        return np.asarray(cells.examined.embeddings[cells.examined_rows], np.float32)
     sides = np.log(sizes(cells.boxes).clip(1))
     return np.column_stack([logit(unranked(cells).probabilities), np.abs(np.diff(sides))]).astype(np.float32)
 

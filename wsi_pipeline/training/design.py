@@ -87,7 +87,7 @@ def square_side(slides: Sequence[SlideIndex]) -> float | None:
 
 
 def crop_size_for(slides: Sequence[SlideIndex]) -> int:
-    longest = np.percentile(np.append(label_sizes(slides).max(1), 0), 97)
+    longest = np.percentile(np.pad(label_sizes(slides).max(1), (0, 1)), 97)
     return int(np.clip(32 * math.ceil((1.5 * longest + 48) / 32), 128, _LARGEST_CROP))
 
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import cv2
 import torch
@@ -27,8 +27,6 @@ LOG_STEPS = 20
 _CHECKPOINTED = ("network", "averaged", "optimizer", "scaler")
 
 Batch = dict[str, Tensor]
-Network = TypeVar("Network", bound=nn.Module)
-Value = TypeVar("Value")
 
 
 @dataclass
@@ -45,7 +43,7 @@ def rank() -> int:
     return dist.get_rank() if dist.is_initialized() else 0
 
 
-def fit(
+def fit[Network: nn.Module](
     objective: nn.Module,
     network: Network,
     batches: torch.utils.data.Dataset[Batch],
@@ -107,14 +105,14 @@ def part_of(advance: Advance, number: int, count: int) -> Advance:
     return lambda done, total: advance(number + done / total, count)
 
 
-def from_first_process(value: Value) -> Value:
+def from_first_process[Value](value: Value) -> Value:
     values = [value]
     if dist.is_initialized():
         dist.broadcast_object_list(values, 0)
     return values[0]
 
 
-class _Trainer(Generic[Network]):
+class _Trainer[Network: nn.Module]:
     """The optimiser's steps, and the moving average of the weights."""
 
     def __init__(self, objective: nn.Module, network: Network, schedule: Schedule) -> None:

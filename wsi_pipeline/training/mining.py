@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -22,8 +21,6 @@ from wsi_pipeline.training.specimens.spots import Spot
 
 FALSE_ALARM_SCORE = 0.15
 _MAX_LIKELY, _READERS = 3, 8
-Job = TypeVar("Job")
-Outcome = TypeVar("Outcome")
 
 
 def mine_boxes(engine: Engine, slides: Sequence[SlideIndex], megapixels: float) -> list[MinedBoxes]:
@@ -64,7 +61,7 @@ def with_likely_spots(
     ]
 
 
-def screen_each(engine: Engine, screen: Callable[[Job], Outcome], jobs: Sequence[Job]) -> list[Outcome]:
+def screen_each[Job, Outcome](engine: Engine, screen: Callable[[Job], Outcome], jobs: Sequence[Job]) -> list[Outcome]:
     """For a GPU, several threads read while it computes. On a CPU, torch already uses every core."""
     if not engine.networks.on_gpu:
         return [screen(job) for job in jobs]

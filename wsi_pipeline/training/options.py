@@ -4,7 +4,7 @@ import logging
 import math
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.core.settings import Settings, read_config
@@ -13,10 +13,8 @@ from wsi_pipeline.training.settings import Optimisation
 
 _logger = logging.getLogger(__name__)
 
-Table = TypeVar("Table", bound=Settings)
 
-
-def load_settings(
+def load_settings[Table: Settings](
     kind: type[Table], config: str | Path | None, arguments: Mapping[str, Any]
 ) -> tuple[Table, "Options"]:
     """From `config`, under those of a call's `arguments` that are settings and not None."""

@@ -148,4 +148,4 @@ def _distances(places: np.ndarray, others: np.ndarray, canvas: Canvas) -> np.nda
 
 def _score_at(places: np.ndarray, found: np.ndarray, scores: np.ndarray, canvas: Canvas) -> list[float]:
     nearest = KDTree(found * canvas.slide_mpp).query(places * canvas.slide_mpp, distance_upper_bound=_SAME_CELL_UM)[1]
-    return list(np.append(scores, 0)[nearest])
+    return list(np.pad(scores, (0, 1))[nearest])
