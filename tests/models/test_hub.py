@@ -60,6 +60,7 @@ def hub(tmp_path, monkeypatch):
         template = address + "/{repo_id}/resolve/{revision}/{filename}"
         local = {"ENDPOINT": address, "HUGGINGFACE_CO_URL_TEMPLATE": template, "HF_HUB_CACHE": str(tmp_path / "cache")}
         local |= {"HF_HUB_OFFLINE": False, "HF_HUB_DISABLE_TELEMETRY": True, "HF_HUB_DISABLE_IMPLICIT_TOKEN": True}
+        local |= {"HF_HUB_ETAG_TIMEOUT": 10}  # whatever the machine sets
         for name, value in local.items():
             monkeypatch.setattr(constants, name, value)
         monkeypatch.chdir(tmp_path)

@@ -17,6 +17,8 @@ from tests.screening import are_the_cells
 from wsi_pipeline import run
 from wsi_pipeline.core.errors import PipelineError, UsageError
 from wsi_pipeline.pipeline import local_workers, tasks
+from wsi_pipeline.pipeline.cluster import Cluster
+from wsi_pipeline.pipeline.dispatch import Dispatcher
 from wsi_pipeline.pipeline.job import make_job
 from wsi_pipeline.pipeline.settings import RunSettings
 from wsi_pipeline.slides.identity import identify
@@ -139,6 +141,16 @@ def test_a_real_scheduler_loses_a_worker_and_gains_another_under_dasks_own_memor
     [local] = run(tmp_path / "a.tif", tmp_path / "local", cluster=cluster)
     assert len(workers) == 2 and result.status == "complete"
     assert (result.folder / "detections.geojson").read_bytes() == (local.folder / "detections.geojson").read_bytes()
+
+
+def test_a_task_outlives_a_broken_connection_to_the_scheduler():
+    with Cluster(RunSettings(workers=1)) as own, Dispatcher(own) as dispatcher:
+        assert dispatcher.submit(0, abs, -1).result() == 1
+        slow = dispatcher.submit(0, time.sleep, 0.3)
+        while not dispatcher._running:
+            time.sleep(0.01)
+        own.client.loop.add_callback(own.client.scheduler_comm.comm.abort)
+        assert slow.result() is None and dispatcher.submit(0, abs, -3).result() == 3
 
 
 @pytest.mark.parametrize(

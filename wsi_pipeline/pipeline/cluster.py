@@ -3,6 +3,7 @@
 import logging
 import tempfile
 import threading
+import time
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 LOST_SCHEDULER = "the connection to the Dask scheduler was lost; run again to resume"
 MAX_PAUSED_LOOKS = 60
 """A run looks twice a second."""
+_RECONNECT_SECONDS = 2
 _CONFIG = {
     "distributed.scheduler.allowed-failures": 0,  # the run itself retries, with the suspect alone
     "distributed.scheduler.http.routes": [],
@@ -47,6 +49,8 @@ class Cluster:
     def threads(self) -> int:
         """How many tasks can run at once just now. Raises if no task will ever run."""
         client = self.client
+        if client.status == "connecting":
+            time.sleep(_RECONNECT_SECONDS)
         if client.status != "running":
             raise ClusterError(LOST_SCHEDULER)
         for worker in self._workers:

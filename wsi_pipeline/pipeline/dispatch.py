@@ -131,6 +131,8 @@ class Dispatcher:
         except KilledWorker:
             cause = "reading or detecting there crashed the worker every time, or ran it out of memory"
             crashed, outcome = True, WorkerError(cause, self.cluster.last_words())
+        except CancelledError:  # Dask forgets a client's tasks when its connection breaks, and connects again
+            crashed, outcome = True, ClusterError(LOST_SCHEDULER)
         except (ImportError, AttributeError) as error:
             raise ClusterError(
                 f"a worker lacks this version of wsi-pipeline or one of its packages: {error}"
