@@ -12,6 +12,7 @@ from torch import Tensor
 from wsi_pipeline.core.boxes import Boxes, Floats, centres, sizes
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.detection.crops import read_crops
+from wsi_pipeline.detection.second_look import OwnLook
 from wsi_pipeline.models.architecture import SIZE_MULTIPLE, LookDesign
 from wsi_pipeline.models.card import DetectorCard
 from wsi_pipeline.models.detector import Detector
@@ -85,7 +86,7 @@ def _detector_heat(
 def _look_heat(
     network: SecondLook, design: LookDesign, canvas: Canvas, cells: Boxes, is_finding: Tensor
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    side = design.crop_size
+    side, cells = design.crop_size, OwnLook(design).aim(cells, canvas)
     half = side * design.mpp / 2 / np.array(canvas.slide_mpp)
     for crop, middle in zip(read_crops(canvas, cells, side, design.mpp)[0], centres(cells), strict=True):
         with torch.enable_grad():
