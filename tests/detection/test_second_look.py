@@ -183,6 +183,13 @@ def test_joined_probabilities_are_probabilities(values):
     assert (result >= 0).all() and result.sum() <= 1.001
 
 
+def test_a_low_grade_counts_for_less_and_keeps_its_name():
+    look = np.float32([[0.2, 0.8, 0], [0.2, 0, 0.8], [0.2, 0.5, 0.3]])
+    result = joined(look, look, CLASSES, LookDesign(weight=1, detector_weight=0, low_grade_weight=0.5))
+    assert result[:, 1:].sum(1) == pytest.approx([0.4 / 0.6, 0.8, 0.55 / 0.75])
+    assert result.argmax(1).tolist() == [1, 2, 1]
+
+
 def test_a_mask_is_measured_in_microns():
     masks = np.zeros((2, 32, 32), bool)
     masks[0, 14:18, 20:24] = True

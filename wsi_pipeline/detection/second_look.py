@@ -81,9 +81,10 @@ def own_looks(card: DetectorCard) -> list[Look]:
 def joined(detector: Floats, look: Floats, classes: tuple[CellClass, ...], design: LookDesign) -> Floats:
     """Both networks give the score, the second look the grade, and the detector what else the box may hold."""
     is_finding = np.array([cell_class.role.is_finding for cell_class in classes])
-    first, second = (each[:, is_finding].sum(1, keepdims=True) for each in (detector, look))
-    score = 1 / (1 + np.exp(-design.detector_weight * logit(first) - design.weight * logit(second) - design.shift))
+    first, second = (logit(each[:, is_finding].sum(1, keepdims=True)) for each in (detector, look))
     grades = (look + 1e-30) / (look + 1e-30)[:, is_finding].sum(1, keepdims=True)
+    second += np.log(grades @ np.array(design.class_weights(classes))[:, None])
+    score = 1 / (1 + np.exp(-design.detector_weight * first - design.weight * second - design.shift))
     return np.asarray(np.where(is_finding, grades * score, with_score(detector, is_finding, score)), np.float32)
 
 

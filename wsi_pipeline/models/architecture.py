@@ -1,10 +1,12 @@
 """The shape of a detector, as plain data."""
 
 import math
+from collections.abc import Sequence
 from typing import Literal
 
 from pydantic import Field
 
+from wsi_pipeline.core.classes import CellClass, Role
 from wsi_pipeline.core.settings import Strict
 
 Anchor = tuple[float, float]
@@ -45,6 +47,8 @@ class LookDesign(Strict):
     detector_weight: float = Field(default=0.3, ge=0)
     shift: float = 0
     """The score's logit is this plus the weighted logits of the second look and the detector."""
+    low_grade_weight: float = Field(default=1, gt=0, le=1)
+    """In the second look's odds. Low-grade labels are the least sure, and their cells the least urgent."""
     centring: float = Field(default=0, ge=0, le=1)
     """For boxes that are squares around a nucleus: how far each moves towards the middle of the outlined one."""
 
@@ -52,6 +56,13 @@ class LookDesign(Strict):
     def network(self) -> tuple[object, ...]:
         """All that its weights depend on."""
         return self.backbone, self.crop_size, self.mpp, self.embedding_width
+
+    def class_weights(self, classes: Sequence[CellClass]) -> list[float]:
+        """How much each class counts in the second look's odds of a finding."""
+        is_low = (each.role == Role.ABNORMAL and not each.is_high_grade for each in classes)
+        return [
+            self.low_grade_weight if low else each.role.is_finding for each, low in zip(classes, is_low, strict=True)
+        ]
 
 
 class Architecture(Strict):

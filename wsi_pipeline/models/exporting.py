@@ -71,8 +71,11 @@ class WholeModel(nn.Module):
         squares = torch.cat([middles - half, middles + half], 1) + 1
         crops = align(F.pad(maps - GLASS, (1, 1, 1, 1)), torch.zeros(count + 2), squares, design.crop_size) + GLASS
         logits, masks, embeddings = (each[:count] for each in look(crops.permute(0, 2, 3, 1).contiguous()))
-        grades = logits.softmax(1)[:, 1:] * self.is_finding
-        odds = design.detector_weight * odds + design.weight * grades.sum(1).logit(_TINY) + design.shift
+        grades = (logits.softmax(1)[:, 1:] + 1e-30) * self.is_finding
+        counted = (grades * torch.tensor(design.class_weights(self.card.classes))).sum(1) / grades.sum(1)
+        odds = (
+            design.detector_weight * odds + design.weight * (grades.sum(1).logit(_TINY) + counted.log()) + design.shift
+        )
         if self.ranking:
             odds = odds + (embeddings * self.ranking[0]).sum(1) + self.ranking[1]
 
