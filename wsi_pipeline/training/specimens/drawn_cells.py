@@ -223,6 +223,25 @@ FIBRE_CELL = Cell(
     nuclear_share=(0.2, 0.5),
     spindle=1,
 )
+SMALL_HSIL = Cell(
+    answer=Answer.HIGH_GRADE,
+    nuclei=Nuclei(area=(27, 44), density=(0.7, 1.6), roughness=(0.04, 0.13), coarseness=(0.05, 0.24)),
+    density=(0.4, 1.1),
+    nuclear_share=(0.27, 0.55),
+)
+GIANT_CELL = Cell(
+    answer=Answer.HIGH_GRADE,
+    nuclei=Nuclei(area=(140, 450), density=(0.4, 1.5), roughness=(0.02, 0.1), coarseness=(0.08, 0.3)),
+    density=(0.2, 1.1),
+    nuclear_share=(0.3, 0.8),
+)
+THIN_FIBRE_CELL = Cell(
+    answer=Answer.HIGH_GRADE,
+    nuclei=Nuclei(area=(20, 55), density=(0.6, 1.6), roughness=(0.03, 0.1), coarseness=(0.05, 0.25), elongation=(3, 9)),
+    density=(0.3, 1.1),
+    nuclear_share=(0.15, 0.45),
+    spindle=1,
+)
 CROWDED_GROUP = Group(
     answer=Answer.HIGH_GRADE,
     nuclei=Nuclei(area=(45, 130), density=(0.5, 1.4), roughness=(0.03, 0.1), coarseness=(0.06, 0.25)),
