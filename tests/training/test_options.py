@@ -42,6 +42,7 @@ def test_every_setting_is_a_keyword():
         "steps": 2,
         "batch_size": 3,
         "crop_size": 96,
+        "replays": 1,
         "momentum": 0.5,
         "weight_decay": 0.5,
         "learning_rate": 0.01,

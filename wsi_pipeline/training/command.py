@@ -48,6 +48,7 @@ def train(
     steps: int | None = None,
     minutes: float | None = None,
     batch_size: int | None = None,
+    replays: int | None = None,
     crop_size: int | None = None,
     optimizer: Optimizer | None = None,
     momentum: float | None = None,

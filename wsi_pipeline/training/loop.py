@@ -2,6 +2,7 @@
 
 import copy
 import math
+import sys
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -19,14 +20,13 @@ from wsi_pipeline.core.progress import Advance
 from wsi_pipeline.models.hardware import strict_float32
 from wsi_pipeline.training.autocast import mixed_precision
 from wsi_pipeline.training.history import History
+from wsi_pipeline.training.replay import Batch, with_replays
 from wsi_pipeline.training.resuming import Checkpoints
 from wsi_pipeline.training.schedule import Schedule
 
 CHECKPOINT_SECONDS = 30
 LOG_STEPS = 20
 _CHECKPOINTED = ("network", "averaged", "optimizer", "scaler")
-
-Batch = dict[str, Tensor]
 
 
 @dataclass
@@ -136,7 +136,6 @@ class _Trainer[Network: nn.Module]:
             group["lr"] = schedule.rate(progress)
         try:
             with strict_float32(schedule.dtype):
-                batch = {name: tensor.to(schedule.device, non_blocking=True) for name, tensor in batch.items()}
                 with mixed_precision(self.network, schedule.device, schedule.dtype):
                     losses = self.objective(batch, progress)
                 self.scaler.scale(torch.stack(list(losses.values())).sum()).backward()
@@ -171,8 +170,11 @@ def _load(batches: torch.utils.data.Dataset[Batch], schedule: Schedule, first: i
         num_workers=schedule.loader_workers,
         pin_memory=schedule.device.type == "cuda",
         worker_init_fn=_one_thread,
+        # Forked workers share the preloaded images, and need no main guard in the caller's script.
+        multiprocessing_context="fork" if schedule.loader_workers and sys.platform == "linux" else None,
     )
-    return iter(loader)
+    moved = ({name: tensor.to(schedule.device, non_blocking=True) for name, tensor in each.items()} for each in loader)
+    return with_replays(moved, schedule.replays, first) if schedule.replays else moved
 
 
 def _one_thread(_worker: int) -> None:

@@ -174,7 +174,9 @@ def _sample_proposals(batch: dict[str, Tensor], logits: Tensor, decoded: Tensor)
     chosen = _gather(decoded, drawn)
     picks = torch.multinomial((batch["codes"] > PADDING) + 1e-6, count // 3, replacement=True)
     labelled = _gather(batch["boxes"], picks)
-    jittered = decode_boxes(torch.randn_like(labelled) * labelled.new_tensor([0.08, 0.08, 0.04, 0.04]), labelled)
+    jitter = torch.randn_like(labelled) * 0.04
+    jitter[..., :2] *= 2  # a new tensor of factors would wait for the GPU
+    jittered = decode_boxes(jitter, labelled)
     exists = batch["codes"].gather(1, picks) > PADDING
     return torch.cat([chosen, torch.where(exists[..., None], jittered, chosen[:, : count // 3])], 1)
 

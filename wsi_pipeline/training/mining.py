@@ -1,47 +1,45 @@
 """Let a teacher look over the training slides for what labels alone do not show."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-import torch
 import torch.distributed as dist
 
 from wsi_pipeline.core.boxes import as_boxes
-from wsi_pipeline.core.machine import usable_cores
 from wsi_pipeline.detection.engine import Engine
 from wsi_pipeline.detection.whole import detect_slide
 from wsi_pipeline.evaluation.comparing import compare
 from wsi_pipeline.evaluation.matching import match
 from wsi_pipeline.tiling.index import SlideIndex
 from wsi_pipeline.training.samples import MinedBoxes
+from wsi_pipeline.training.screening import sample_tiles, screen_each
 from wsi_pipeline.training.specimens.spots import Spot
 
 FALSE_ALARM_SCORE = 0.15
-_MAX_LIKELY, _READERS = 3, 8
+_MAX_LIKELY = 3
 
 
-def mine_boxes(engine: Engine, slides: Sequence[SlideIndex], megapixels: float) -> list[MinedBoxes]:
-    """False alarms in a sample of the labelled area, and the top cells of unmarked abnormal slides."""
+def mine_boxes(engine: Engine, slides: Sequence[SlideIndex], megapixels: float, top_cells: bool) -> list[MinedBoxes]:
+    """False alarms in a sample of the labelled area, and perhaps the top cells of unmarked abnormal slides."""
     parts = sample_tiles([slide.within(slide.known.complete) for slide in slides], megapixels)
     pairs, count = list(zip(slides, parts, strict=True)), dist.get_world_size() if dist.is_initialized() else 1
     if count == 1:
-        return screen_each(engine, lambda pair: _mined(engine, *pair), pairs)
+        return screen_each(engine, lambda pair: _mined(engine, *pair, top_cells), pairs)
     shares: list[list[MinedBoxes]] = [[] for _ in range(count)]  # each process looks over its own share
-    own = screen_each(engine, lambda pair: _mined(engine, *pair), pairs[dist.get_rank() :: count])
+    own = screen_each(engine, lambda pair: _mined(engine, *pair, top_cells), pairs[dist.get_rank() :: count])
     dist.all_gather_object(shares, own)
     return [shares[number % count][number // count] for number in range(len(pairs))]
 
 
-def _mined(engine: Engine, slide: SlideIndex, part: SlideIndex) -> MinedBoxes:
+def _mined(engine: Engine, slide: SlideIndex, part: SlideIndex, top_cells: bool) -> MinedBoxes:
     false_alarms = likely = as_boxes([])
     if len(part.tiles):
         case = compare(slide, detect_slide(engine, part)[0])
         outcome = match(case, ["centre"])[0]
         false_alarms = case.boxes[outcome.rows[~outcome.hit & (outcome.scores >= FALSE_ALARM_SCORE)]]
-    if slide.known.diagnosis == "abnormal" and not slide.known.findings.any():
+    if top_cells and slide.known.diagnosis == "abnormal" and not slide.known.findings.any():
         top = detect_slide(engine, slide)[0].findings(0.05)[:_MAX_LIKELY]
         likely = top.boxes[top.scores >= 0.7 * top.scores.max(initial=0)]
     return MinedBoxes(false_alarms, likely)
@@ -50,7 +48,7 @@ def _mined(engine: Engine, slide: SlideIndex, part: SlideIndex) -> MinedBoxes:
 def with_likely_spots(
     mined: Sequence[MinedBoxes], slides: Sequence[SlideIndex], spots: Sequence[Spot], square: float
 ) -> list[MinedBoxes]:
-    """The cells that a second look has labelled, in place of the detector's own top cells."""
+    """The cells that a second look has labelled."""
     places = defaultdict(list)
     for spot in spots:
         places[spot.slide.canvas.source].append(np.tile(spot.place, 2))
@@ -59,19 +57,3 @@ def with_likely_spots(
         replace(own, likely_findings=as_boxes(places[slide.canvas.source]) + slide.canvas.to_level0(corners))
         for own, slide in zip(mined, slides, strict=True)
     ]
-
-
-def screen_each[Job, Outcome](engine: Engine, screen: Callable[[Job], Outcome], jobs: Sequence[Job]) -> list[Outcome]:
-    """For a GPU, several threads read while it computes. On a CPU, torch already uses every core."""
-    if not engine.networks.on_gpu:
-        return [screen(job) for job in jobs]
-    device = torch.cuda.current_device()
-    with ThreadPoolExecutor(min(_READERS, usable_cores()), "survey", torch.cuda.set_device, (device,)) as threads:
-        return list(threads.map(screen, jobs))
-
-
-def sample_tiles(slides: Sequence[SlideIndex], megapixels: float) -> list[SlideIndex]:
-    """The same slides with a fixed random share of their tiles, `megapixels` in all."""
-    total = sum(slide.megapixels for slide in slides)
-    rng = np.random.default_rng(0)
-    return [replace(slide, tiles=slide.tiles[rng.random(len(slide.tiles)) * total <= megapixels]) for slide in slides]

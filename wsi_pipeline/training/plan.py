@@ -12,6 +12,7 @@ import torch
 
 from wsi_pipeline.core.boxes import centred_in
 from wsi_pipeline.core.errors import UsageError
+from wsi_pipeline.core.machine import usable_cores
 from wsi_pipeline.datasets.split import MIN_GROUPS
 from wsi_pipeline.models.architecture import LookDesign
 from wsi_pipeline.models.card import UNCALIBRATED, DetectorCard
@@ -20,7 +21,7 @@ from wsi_pipeline.tiling.index import SlideIndex
 from wsi_pipeline.training.design import crop_size_for, square_side
 from wsi_pipeline.training.options import Options
 from wsi_pipeline.training.schedule import Schedule, spare_cores
-from wsi_pipeline.training.settings import LookSettings, Round, TrainSettings
+from wsi_pipeline.training.settings import LookSettings, Round, TrainSettings, TutorSettings
 from wsi_pipeline.training.specimens.outlines import OutlinedField, load_outlines
 from wsi_pipeline.training.validation import validation_slides
 
@@ -36,7 +37,6 @@ _CLOSING_SHARE = 0.08
 """Of the time, for the comparison with the parent and for the reference cells."""
 _BATCH_PIXELS = {"cpu": 16 * 128**2, "cuda": 96 * 128**2}
 _SURVEY_MEGAPIXELS = {"cpu": 300, "cuda": 3000}
-_SURVEY_MEGAPIXELS_PER_MINUTE = {"cpu": 12, "cuda": 200}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,6 +52,7 @@ class LookPlan:
     detector_share: float
     """Of the time."""
     only: bool
+    tutor: TutorSettings | None
 
     def schedule(self, plan: "TrainingPlan", number: int) -> Schedule:
         """Its rounds share their steps and time as the detector's do. None of them validates."""
@@ -108,6 +109,7 @@ class TrainingPlan:
             dtype=self.dtype,
             loader_workers=self.loader_workers,
             validations=self.settings.validations,
+            replays=self.settings.replays,
         )
 
 
@@ -125,7 +127,8 @@ def make_plan(
     minutes = math.inf
     if settings.minutes:
         minutes = max(settings.minutes / 4, settings.minutes - (time.monotonic() - started + 2) / 60)
-    megapixels = min(_SURVEY_MEGAPIXELS[device.type], _SURVEY_MEGAPIXELS_PER_MINUTE[device.type] * minutes)
+    dtype = choose_dtype(device, settings.precision)
+    megapixels = min(_SURVEY_MEGAPIXELS[device.type], _survey_megapixels_per_minute(device, dtype) * minutes)
     if teacher := settings.teacher or parent:
         _require_same_view(DetectorCard.read(teacher), card, teacher)
     correcting = settings.freeze_backbone
@@ -154,7 +157,7 @@ def make_plan(
         deadline=time.monotonic() + 60 * minutes * (1 - _CLOSING_SHARE),
         survey_megapixels=megapixels,
         device=device,
-        dtype=choose_dtype(device, settings.precision),
+        dtype=dtype,
         processes=processes,
         loader_workers=spare_cores(device, processes) if settings.loader_workers is None else settings.loader_workers,
     )
@@ -190,6 +193,7 @@ def plan_second_look(plan: TrainingPlan, data: Path) -> tuple[TrainingPlan, Look
         deadline=plan.deadline,
         detector_share=0.5 if is_new else 1 - _LOOK_SHARE,
         only=settings.only,
+        tutor=settings.tutor,
     )
     now = time.monotonic()
     outlined = load_outlines(table, plan.card.mpp) if table else ()
@@ -198,7 +202,8 @@ def plan_second_look(plan: TrainingPlan, data: Path) -> tuple[TrainingPlan, Look
 
 def describe_plan(plan: TrainingPlan, look: LookPlan | None) -> str:
     minutes = ((look or plan).deadline - time.monotonic()) / 60
-    limits = [f"{plan.steps:,.0f} steps"] * math.isfinite(plan.steps) + [f"{minutes:.1f} min"] * math.isfinite(minutes)
+    steps = look.steps if look and look.only else plan.steps
+    limits = [f"{steps:,.0f} steps"] * math.isfinite(steps) + [f"{minutes:.1f} min"] * math.isfinite(minutes)
     learning = "All layers of the detector learn"
     if plan.correcting:
         why = "as asked" if plan.settings.freeze_backbone else "since most labels are lone marks outside any ROI"
@@ -226,6 +231,13 @@ def check_options(plan: TrainingPlan, options: Options) -> None:
     late = [each.after_look for each in plan.rounds]
     if any(late) and (late[0] or late != sorted(late) or plan.settings.minutes or not plan.settings.second_look):
         raise UsageError("[train] rounds: after_look needs an earlier round, a second look, and no limit in minutes")
+
+
+def _survey_megapixels_per_minute(device: torch.device, dtype: torch.dtype) -> float:
+    """A run surveys about ten times, and that is to take a fifth of its time."""
+    if device.type == "cuda":
+        return 200
+    return min(4, usable_cores()) * (2 if dtype == torch.float32 else 6)
 
 
 def _processes(asked: int | None, device: torch.device) -> int:

@@ -27,7 +27,7 @@ import torch
 import torch.distributed as dist
 
 from wsi_pipeline.core.errors import PipelineError
-from wsi_pipeline.core.machine import end_with_parent, usable_cores
+from wsi_pipeline.core.machine import end_with_parent, same_packages, usable_cores
 from wsi_pipeline.core.progress import Advance
 from wsi_pipeline.training.plan import TrainingPlan
 from wsi_pipeline.training.rounds import Trained, train_rounds
@@ -54,7 +54,7 @@ def train_in_processes(plan: TrainingPlan, folder: Path, advance: Advance) -> Tr
         return train_rounds(plan, folder, advance)
     loopback = {"darwin": "lo0", "win32": None}.get(sys.platform, "lo")  # both back ends would listen on the network
     interfaces = dict.fromkeys(["GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"], loopback) if loopback else {}
-    environment = interfaces | dict(os.environ) | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    environment = interfaces | dict(os.environ) | same_packages()
     command = [sys.executable, "-P", "-c", f"from {__name__} import _work; _work()"]
     reports: queue.SimpleQueue[_Report] = queue.SimpleQueue()
     workers: list[subprocess.Popen[bytes]] = []

@@ -112,8 +112,9 @@ def _supervision(plan: TrainingPlan, number: int, model: _Model | None) -> tuple
     if model:
         engine = Engine(*model, plan.device, plan.dtype)
         pools = taught_spots(engine, plan) if settings.augment.specimens else {}
-        mined = mine_boxes(engine, slides, plan.survey_megapixels)
-        if after_look and Pool.LIKELY in pools and (square := square_side(slides)):
+        square = square_side(slides) if after_look and Pool.LIKELY in pools else None
+        mined = mine_boxes(engine, slides, plan.survey_megapixels, top_cells=not square)
+        if square:
             mined = with_likely_spots(mined, slides, pools[Pool.LIKELY], square)
         if _has_gaps(plan, after_look) or plan.correcting or distil:  # asking it costs a quarter of the time
             teacher = Teacher(accelerate(model[0], plan.device, plan.dtype), model[1].classes, distil, plan.correcting)

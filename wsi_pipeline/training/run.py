@@ -104,7 +104,7 @@ class Run:
             _report_start(trial, plan.val)
         elif self.settings.val_share and not plan.val:
             _logger.info(f"The last weights are kept, since {NO_VALIDATION}.")
-        is_unchecked = not (folds or plan.val or plan.correcting or self.settings.rounds)
+        is_unchecked = not (folds or plan.val or plan.correcting or self.settings.rounds or (look and look.only))
         if trial and is_unchecked and self._keeps_everything(trial.parent.card, plan):
             _logger.info("With nothing to validate on, the detector ends half-way between its start and its result.")
             plan = replace(plan, rounds=(Round(blend=_UNVALIDATED_BLEND),))

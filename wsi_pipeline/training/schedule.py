@@ -22,6 +22,7 @@ class Schedule:
     dtype: torch.dtype
     loader_workers: int
     validations: int = 1
+    replays: int = 0
 
     def progress(self, step: int, seconds: float, reserve: float) -> float:
         """From 0 to 1, leaving `reserve` seconds for the last validation."""
@@ -47,4 +48,4 @@ class Schedule:
 
 def spare_cores(device: torch.device, processes: int = 1) -> int:
     """How many loader workers each training process can use. On a CPU, training needs every core itself."""
-    return max(0, min(8, usable_cores() // processes - 1)) if device.type == "cuda" else 0
+    return max(0, min(14, usable_cores() // processes - 1)) if device.type == "cuda" else 0

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from wsi_pipeline.core.settings import Settings, Strict
-from wsi_pipeline.models.architecture import LookDesign
+from wsi_pipeline.models.architecture import TIMM_NAME, LookDesign
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Optimizer = Literal["adamw", "adam", "sgd"]
@@ -72,6 +72,16 @@ class Round(Strict):
     """It comes after the second look's training, and learns from the cells that this has labelled."""
 
 
+class TutorSettings(Strict):
+    """A large network that learns before the second look's last round, and teaches in it."""
+
+    backbone: str = Field(default="vit_small_patch14_dinov2.lvd142m", pattern=TIMM_NAME)
+    side: int = Field(default=140, ge=32, le=518)
+    """Crops are enlarged to so many pixels."""
+    steps: int = Field(default=1500, ge=1)
+    learning_rate: float = Field(default=5e-5, gt=0)
+
+
 class LookSettings(Strict):
     """The [train.second_look] table."""
 
@@ -85,6 +95,7 @@ class LookSettings(Strict):
     only: bool = False
     """Keep the starting model's detector as it is."""
     design: LookDesign | None = None
+    tutor: TutorSettings | None = None
 
 
 class TrainSettings(Settings, LoopSettings):
@@ -100,6 +111,8 @@ class TrainSettings(Settings, LoopSettings):
     mpp: float | None = Field(default=None, gt=0)
     learning_rate: float | None = Field(default=None, gt=0)
     batch_size: int | None = Field(default=None, ge=1)
+    replays: int = Field(default=0, ge=0, le=15)
+    """So many earlier batches join each new one, in a new pose."""
     crop_size: int | None = Field(default=None, ge=64, le=2048, multiple_of=32)
     iou: Literal["dynamic"] | Annotated[float, Field(gt=0, lt=1)] = "dynamic"
     augment: Augmentation = Augmentation()

@@ -1,9 +1,7 @@
 """Screen some of the training slides, for what a model carries or is checked by."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
-import numpy as np
 import shapely
 import torch
 
@@ -15,6 +13,7 @@ from wsi_pipeline.models.card import DetectorCard
 from wsi_pipeline.models.detector import Detector
 from wsi_pipeline.models.ranking import References
 from wsi_pipeline.tiling.index import SlideIndex
+from wsi_pipeline.training.screening import sample_tiles
 from wsi_pipeline.triage.adapting.examples import SlideExamples, quota_for, slide_examples
 from wsi_pipeline.triage.adapting.references import choose_references
 
@@ -37,8 +36,9 @@ def survey(
         for slide in slides
         if not slide.known.findings.any() and (slide.known.diagnosis or slide.known.says_anything)
     ]
-    for part in (*_sampled(marked, megapixels / 2), *_sampled(others, megapixels / 2)):
-        yield part, detect_slide(engine, part)[0]
+    for part in (*sample_tiles(marked, megapixels / 2), *sample_tiles(others, megapixels / 2)):
+        if len(part.tiles):
+            yield part, detect_slide(engine, part)[0]
 
 
 def reference_cells(engine: AnyEngine, slides: Sequence[SlideIndex], megapixels: float) -> References | None:
@@ -49,14 +49,3 @@ def reference_cells(engine: AnyEngine, slides: Sequence[SlideIndex], megapixels:
 def examples_of(slide: SlideIndex, cells: Detections, slides: int) -> SlideExamples:
     """For one of so many `slides`."""
     return slide_examples(cells, slide.known, slide.group, slide.canvas.fingerprint, quota_for(slides))
-
-
-def _sampled(slides: Sequence[SlideIndex], megapixels: float) -> Iterator[SlideIndex]:
-    """Evenly spaced tiles, and at least one."""
-    total, counts = sum(slide.megapixels for slide in slides), [len(slide.tiles) for slide in slides]
-    if not total:
-        return
-    steps = np.floor(np.arange(-1, sum(counts)) * min(1, megapixels / total))
-    for slide, chosen in zip(slides, np.split(np.diff(steps) > 0, np.cumsum(counts)[:-1]), strict=True):
-        if chosen.any():
-            yield replace(slide, tiles=slide.tiles[chosen])

@@ -14,7 +14,7 @@ from wsi_pipeline.evaluation.comparing import compare, labelled_part
 from wsi_pipeline.evaluation.curves import Curve
 from wsi_pipeline.evaluation.matching import match
 from wsi_pipeline.tiling.index import SlideIndex
-from wsi_pipeline.training.mining import sample_tiles, screen_each
+from wsi_pipeline.training.screening import sample_tiles, screen_each
 
 _ENOUGH_TO_CALIBRATE, _ENOUGH_FOR_THRESHOLD = 50, 10
 
@@ -54,7 +54,7 @@ def fit_calibration(curve: Curve) -> tuple[float, float] | None:
     scores, hit = curve.scores[curve.scores >= 0.03], curve.hit[curve.scores >= 0.03]
     if min(hit.sum(), (~hit).sum()) < _ENOUGH_TO_CALIBRATE:
         return None
-    fitted = LogisticRegression(C=100).fit(logit(scores)[:, None], hit)
+    fitted = LogisticRegression(alpha=0.01).fit(logit(scores)[:, None], hit)
     return (float(fitted.coef_[0, 0]), float(fitted.intercept_[0])) if fitted.coef_[0, 0] > 0.2 else None
 
 

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import batched, groupby
 
 import numpy as np
 import torch
@@ -94,17 +94,19 @@ class Teacher:
     def _examined(self, spots: Sequence[Spot]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each spot's score, whether its grade is high, and the probabilities of its nucleus's mask."""
         device, parts = self.network.position.device, []
-        for _, neighbours in groupby(spots, lambda spot: id(spot.slide)):
-            on_slide = list(neighbours)
-            points = as_boxes([np.tile(spot.place, 2) for spot in on_slide])
-            crops = read_crops(on_slide[0].slide.canvas, points, self.design.crop_size, self.design.mpp)[0]
-            for batch in torch.from_numpy(crops).split(BATCH_CELLS):
-                with torch.inference_mode(), torch.autocast(device.type, self.dtype, self.dtype != torch.float32):
-                    logits, masks, _ = self.network(batch.to(device))
-                parts.append((logits.softmax(1)[:, 1:].cpu().numpy(), masks[:, 0].sigmoid().cpu().numpy()))
+        for crops in batched(self._crops(spots), BATCH_CELLS):
+            with torch.inference_mode(), torch.autocast(device.type, self.dtype, self.dtype != torch.float32):
+                logits, masks, _ = self.network(torch.from_numpy(np.stack(crops)).to(device))
+            parts.append((logits.softmax(1)[:, 1:].cpu().numpy(), masks[:, 0].sigmoid().cpu().numpy()))
         probabilities, outlines = (np.concatenate(each) for each in zip(*parts, strict=True))
         scores = probabilities[:, [each.role.is_finding for each in self.classes]].sum(1)
         return scores, probabilities[:, [each.is_high_grade for each in self.classes]].sum(1) > scores / 2, outlines
+
+    def _crops(self, spots: Sequence[Spot]) -> Iterator[np.ndarray]:
+        for _, neighbours in groupby(spots, lambda spot: id(spot.slide)):
+            on_slide = list(neighbours)
+            points = as_boxes(np.tile([spot.place for spot in on_slide], 2))
+            yield from read_crops(on_slide[0].slide.canvas, points, self.design.crop_size, self.design.mpp)[0]
 
     def _measured(self, masks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The areas in µm², and how sharp each mask is, from 0 to 1."""

@@ -17,6 +17,7 @@ from wsi_pipeline.detection.whole import detect_slide
 from wsi_pipeline.slides.slide import Window
 from wsi_pipeline.tiling.canvas import DENSITY, Canvas
 from wsi_pipeline.tiling.index import SlideIndex
+from wsi_pipeline.training.screening import screen_each
 from wsi_pipeline.training.specimens.outlines import OutlinedField
 from wsi_pipeline.training.specimens.specimen import Answer
 
@@ -69,7 +70,8 @@ Pools = dict[Pool, list[Spot]]
 def find_spots(engine: Engine, slides: Sequence[SlideIndex], fields: Sequence[OutlinedField]) -> Pools:
     """What the detector suspects, and whatever else is dark, weighs most. Only the slides' tiles are searched."""
     pools: Pools = defaultdict(list)
-    for found in (*(_on_slide(engine, slide) for slide in slides), *(_on_field(engine, field) for field in fields)):
+    searches = [*(_on_slide(engine, slide) for slide in slides), *(_on_field(engine, field) for field in fields)]
+    for found in screen_each(engine, list, searches):
         for pool, spot in found:
             pools[pool].append(spot)
     return dict(pools)
