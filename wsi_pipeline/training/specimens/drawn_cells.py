@@ -199,6 +199,13 @@ LSIL = Cell(
     area=(800, 2600),
     binucleate=0.2,
 )
+SHRUNKEN_LSIL = Cell(
+    answer=Answer.LOW_GRADE,
+    nuclei=Nuclei(area=(85, 260), density=(0.3, 1.4), roughness=(0.015, 0.1), coarseness=(0.05, 0.25)),
+    density=(0.15, 1),
+    nuclear_share=(0.1, 0.26),
+    binucleate=0.1,
+)
 KOILOCYTE = Cell(
     answer=Answer.LOW_GRADE,
     nuclei=Nuclei(area=(50, 150), density=(0.5, 1.6), roughness=(0.03, 0.15), coarseness=(0.05, 0.25)),
@@ -233,7 +240,7 @@ GIANT_CELL = Cell(
     answer=Answer.HIGH_GRADE,
     nuclei=Nuclei(area=(140, 450), density=(0.4, 1.5), roughness=(0.02, 0.1), coarseness=(0.08, 0.3)),
     density=(0.2, 1.1),
-    nuclear_share=(0.3, 0.8),
+    nuclear_share=(0.4, 0.8),
 )
 THIN_FIBRE_CELL = Cell(
     answer=Answer.HIGH_GRADE,

@@ -38,6 +38,7 @@ _DRAWN_SHARES: dict[Example, float] = {
     cells.ASC_US: 0.14,
     cells.BINUCLEATE: 0.14,
     cells.LSIL: 0.12,
+    cells.SHRUNKEN_LSIL: 0.3,
     cells.KOILOCYTE: 0.1,
     cells.HSIL: 0.55,
     cells.SMALL_HSIL: 0.3,
