@@ -49,7 +49,7 @@ class SecondLook(nn.Module):
         return list(self.body(normalised(crops, self.position.dtype)))
 
     def heads(self, maps: list[Tensor]) -> LookOutput:
-        embeddings = torch.cat([maps[2].mean((2, 3)), middle(maps[2]), middle(maps[1])], 1)
+        embeddings = torch.cat([maps[2].mean((2, 3)), _middle(maps[2]), _middle(maps[1])], 1)
         hidden = self.embed(embeddings)
         merged = 5 * self.position + self.context(hidden)[..., None, None]
         for lateral, each in zip(self.laterals, maps, strict=True):
@@ -59,7 +59,7 @@ class SecondLook(nn.Module):
         return LookOutput(logits, self.outline(merged).float(), embeddings.float())
 
 
-def middle(maps: Tensor) -> Tensor:
+def _middle(maps: Tensor) -> Tensor:
     side = maps.shape[2]
     rim = (side - 1) // 2
     return maps[..., rim : side - rim, rim : side - rim].mean((2, 3))

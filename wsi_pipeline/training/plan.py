@@ -21,7 +21,7 @@ from wsi_pipeline.tiling.index import SlideIndex
 from wsi_pipeline.training.design import crop_size_for, square_side
 from wsi_pipeline.training.options import Options
 from wsi_pipeline.training.schedule import Schedule, spare_cores
-from wsi_pipeline.training.settings import LookSettings, Round, TrainSettings, TutorSettings
+from wsi_pipeline.training.settings import LookSettings, Round, TrainSettings
 from wsi_pipeline.training.specimens.outlines import OutlinedField, load_outlines
 from wsi_pipeline.training.validation import validation_slides
 
@@ -52,7 +52,6 @@ class LookPlan:
     detector_share: float
     """Of the time."""
     only: bool
-    tutor: TutorSettings | None
 
     def schedule(self, plan: "TrainingPlan", number: int) -> Schedule:
         """Its rounds share their steps and time as the detector's do. None of them validates."""
@@ -193,7 +192,6 @@ def plan_second_look(plan: TrainingPlan, data: Path) -> tuple[TrainingPlan, Look
         deadline=plan.deadline,
         detector_share=0.5 if is_new else 1 - _LOOK_SHARE,
         only=settings.only,
-        tutor=settings.tutor,
     )
     now = time.monotonic()
     outlined = load_outlines(table, plan.card.mpp) if table else ()

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from wsi_pipeline.core.settings import Settings, Strict
-from wsi_pipeline.models.architecture import TIMM_NAME, LookDesign
+from wsi_pipeline.models.architecture import LookDesign
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Optimizer = Literal["adamw", "adam", "sgd"]
@@ -72,16 +72,6 @@ class Round(Strict):
     """It comes after the second look's training, and learns from the cells that this has labelled."""
 
 
-class TutorSettings(Strict):
-    """A large network that learns before the second look's last round, and teaches in it."""
-
-    backbone: str = Field(default="vit_small_patch14_dinov2.lvd142m", pattern=TIMM_NAME)
-    side: int = Field(default=140, ge=32, le=518)
-    """Crops are enlarged to so many pixels."""
-    steps: int = Field(default=1500, ge=1)
-    learning_rate: float = Field(default=5e-5, gt=0)
-
-
 class LookSettings(Strict):
     """The [train.second_look] table."""
 
@@ -95,7 +85,6 @@ class LookSettings(Strict):
     only: bool = False
     """Keep the starting model's detector as it is."""
     design: LookDesign | None = None
-    tutor: TutorSettings | None = None
 
 
 class TrainSettings(Settings, LoopSettings):

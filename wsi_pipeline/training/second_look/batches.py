@@ -1,6 +1,6 @@
 """Batches of examples, and the loss on them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import cv2
 import numpy as np
@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from wsi_pipeline.core.classes import CellClass
 from wsi_pipeline.models.architecture import LookDesign
-from wsi_pipeline.models.second_look import LookOutput
+from wsi_pipeline.models.second_look import SecondLook
 from wsi_pipeline.training.specimens.brush import Brush
 from wsi_pipeline.training.specimens.examples import Examples
 from wsi_pipeline.training.specimens.specimen import Answer, allowed_classes
@@ -19,7 +19,6 @@ from wsi_pipeline.training.specimens.spots import Pools
 SMOOTHING = 0.04
 OFF_CENTRE_UM = 1.3
 _UNKNOWN = -1
-_TUTOR_SHARE, _TEMPERATURE = 0.8, 2
 
 
 class LookBatches(torch.utils.data.Dataset[dict[str, Tensor]]):
@@ -51,11 +50,9 @@ class LookBatches(torch.utils.data.Dataset[dict[str, Tensor]]):
 class LookLoss(nn.Module):
     """Whether a cell is a finding matters most, then whether its grade is high, then its class."""
 
-    def __init__(
-        self, network: nn.Module, classes: Sequence[CellClass], tutor: Callable[[Tensor], LookOutput] | None = None
-    ) -> None:
+    def __init__(self, network: SecondLook, classes: Sequence[CellClass]) -> None:
         super().__init__()
-        self.network, self.tutor = network, tutor
+        self.network = network
         finding = torch.tensor([False, *(each.role.is_finding for each in classes)])
         high = torch.tensor([False, *(each.is_high_grade for each in classes)]) & finding
         self.roles: Tensor
@@ -73,17 +70,7 @@ class LookLoss(nn.Module):
             )
             # Cytologists disagree on borderline cells, so no label is taught as certain.
             role = role.lerp(-(probabilities @ self.roles.T + 1e-8).log().mean(1), SMOOTHING) * ~batch["allowed"].all(1)
-            losses = {
-                "class": (role + 0.5 * grade + 0.3 * exact).mean(),
-                "outline": _outline_loss(masks, batch["masks"]),
-            }
-        if self.tutor:
-            with torch.no_grad():
-                answers = self.tutor(batch["pixels"]).logits
-            own, wanted = ((each / _TEMPERATURE).log_softmax(1) for each in (logits, answers))
-            distance = F.kl_div(own, wanted, reduction="batchmean", log_target=True) * 2 * _TEMPERATURE**2
-            losses |= {"class": (1 - _TUTOR_SHARE) * losses["class"], "tutor": _TUTOR_SHARE * distance}
-        return losses
+            return {"class": (role + 0.5 * grade + 0.3 * exact).mean(), "outline": _outline_loss(masks, batch["masks"])}
 
 
 def _outline_loss(logits: Tensor, wanted: Tensor) -> Tensor:

@@ -21,7 +21,6 @@ from wsi_pipeline.training.samples import preloaded
 from wsi_pipeline.training.screening import sample_tiles
 from wsi_pipeline.training.second_look.batches import LookBatches, LookLoss
 from wsi_pipeline.training.second_look.teaching import Teacher
-from wsi_pipeline.training.second_look.tutor import Tutor
 from wsi_pipeline.training.specimens.spots import Pools, find_spots
 
 _logger = logging.getLogger(__name__)
@@ -48,15 +47,7 @@ def add_second_look(
         batches = LookBatches(taught, look.design, card.classes, look.batch_size, (plan.settings.seed, number))
         schedule = look.schedule(plan, number)
         share = part_of(advance, number, len(look.rounds))
-        tutor = None
-        if look.tutor and number == len(look.rounds) - 1:
-            tutor = Tutor(look.tutor, len(card.classes), plan.settings.start != "scratch")
-            own = replace(schedule, steps=look.tutor.steps, learning_rate=look.tutor.learning_rate)
-            lessons = LookBatches(taught, look.design, card.classes, look.batch_size, (plan.settings.seed, number + 1))
-            fit(LookLoss(tutor, card.classes), tutor, lessons, own, folder / "tutor", lambda *_: None)
-        steps = fit(
-            LookLoss(network, card.classes, tutor and tutor.forward), network, batches, schedule, file.parent, share
-        )
+        steps = fit(LookLoss(network, card.classes), network, batches, schedule, file.parent, share)
         _logger.info(f"second look, round {number + 1} of {len(look.rounds)}: {steps} steps of {look.batch_size} crops")
         save_round(file, detector.state_dict(), card)
     return detector.cpu(), card
