@@ -35,6 +35,12 @@ def test_alexnet_svm_halves_its_rate_every_eight_epochs():
     assert [schedule.rate(epoch / settings.epochs) for epoch in (0, 7, 8, 16)] == [1e-3, 1e-3, 5e-4, 2.5e-4]
 
 
+def test_alexnet_itself_is_used_as_in_the_paper():
+    changes = ({}, {"backbone": "alexnet"}, {"backbone": "alexnet", "turns": 4})
+    settings = [ClassifySettings.load(recipe="alexnet-svm", **given) for given in changes]
+    assert [(each.fusion, each.turns) for each in settings] == [(True, 4), (False, 1), (False, 4)]
+
+
 def test_tls_net50_smooths_its_labels(tiny):
     settings = ClassifySettings.load(recipe="tls-net50", **tiny)
     network = Classifier(settings, 2)
@@ -83,7 +89,9 @@ def test_folds_keep_groups_whole_and_hold_out_every_row_once():
         grouped_folds(np.arange(27) % 2, groups.tolist(), 10, 0)
 
 
-def test_the_stored_svm_gives_scikit_learns_margins():
+@pytest.mark.parametrize("kernel_rows", [0, 60])
+def test_the_stored_svm_gives_scikit_learns_margins(kernel_rows, monkeypatch):
+    monkeypatch.setattr("wsi_pipeline.classifiers.svm.KERNEL_ROWS", kernel_rows)
     rng = np.random.default_rng(0)
     known, new, targets = rng.random((60, 4), np.float32), rng.random((9, 4), np.float32), rng.integers(0, 3, 60)
     expected = [SVC(C=8, gamma=2).fit(known, targets == c).decision_function(new) for c in range(3)]

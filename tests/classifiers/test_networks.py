@@ -53,6 +53,28 @@ def test_smls_starts_as_the_plain_vit_read_at_three_depths():
     torch.testing.assert_close(trunk(images).features, torch.cat([prefix[:, 0] for _, prefix in depths], 1))
 
 
+def test_pooled_patches_stand_beside_each_class_token():
+    trunk = TransformerTrunk(Design(backbone="vit_drawn", size=32, fusion=True, pool_patches=True), False).eval()
+    images = torch.randn(2, 3, 32, 32)
+    depths = trunk.network.get_intermediate_layers(images, 3, return_prefix_tokens=True, norm=True)
+    expected = torch.cat([part for patches, prefix in depths for part in (prefix[:, 0], patches.mean(1))], 1)
+    torch.testing.assert_close(trunk(images).features, expected)
+    assert trunk.width == expected.shape[1]
+
+
+def test_fusion_reads_the_last_three_stages_that_are_kept():
+    trunk = Classifier(Design(backbone="tiny_resnext", depth=4, fusion=True), 2).eval().trunk
+    features, maps = trunk(torch.randn(2, 3, 32, 32))
+    assert [each.shape[-1] for each in maps] == [16, 8, 4, 2] and not hasattr(trunk.network, "layer4")
+    torch.testing.assert_close(features, torch.cat([each.mean((2, 3)) for each in maps[1:]], 1))
+    assert features.shape[1] == trunk.width
+
+
+def test_a_shortened_vit_is_read_at_thirds_of_what_is_kept():
+    trunk = TransformerTrunk(Design(backbone="vit_tiny_patch16_224", size=32, depth=6, fusion=True), False)
+    assert (len(trunk.network.blocks), trunk.fused) == (6, (2, 4, 6))
+
+
 def test_missing_alexnet_weights_name_the_way_forward(monkeypatch):
     def offline(weights):
         raise OSError("no network")
@@ -66,7 +88,11 @@ def test_missing_alexnet_weights_name_the_way_forward(monkeypatch):
     ("design", "message"),
     [
         ({"backbone": "vit_drawn", "dense_path": True}, "dense_path needs"),
-        ({"backbone": "tiny_resnext", "fusion": True}, "fusion need"),
+        ({"backbone": "tiny_resnext", "separable": True}, "separable and pool_patches need"),
+        ({"backbone": "alexnet", "fusion": True}, "cannot be used with alexnet"),
+        ({"backbone": "tiny_resnext", "dense_path": True, "depth": 3}, "cannot be used with dense_path"),
+        ({"backbone": "tiny_resnext", "depth": 6}, "depth from 1 to 5"),
+        ({"backbone": "vit_drawn", "depth": 2}, "depth from 3 to 3"),
         ({"backbone": "vit_drawn", "size": 36}, "multiple of 8"),
     ],
 )

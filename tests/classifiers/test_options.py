@@ -48,6 +48,8 @@ def test_every_setting_is_a_keyword_where_it_has_a_use():
     ("key", "value"),
     {
         "dense_path": True,
+        "depth": 4,
+        "fusion": True,
         "hidden_units": 4,
         "size": 48,
         "turns": 1,

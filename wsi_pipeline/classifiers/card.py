@@ -17,12 +17,16 @@ class Design(Strict):
 
     backbone: str
     """A timm network, or "alexnet"."""
+    depth: int | None = Field(None, ge=1)
+    """Keep only so many of a convolutional network's stages, or of a ViT's blocks."""
     dense_path: bool = False
     """DRMNet's second path through a ResNeXt."""
     separable: bool = False
     """SMLS's depthwise-separable convolution between a ViT's patch split and its projection."""
     fusion: bool = False
-    """SMLS's head, which reads the blocks at one, two and three thirds of a ViT's depth."""
+    """SMLS's head. It reads the blocks at one, two and three thirds of a ViT's depth, or the last three stages."""
+    pool_patches: bool = False
+    """Beside each class token of a ViT, the head reads the mean of the patch tokens."""
     hidden_units: int = Field(0, ge=0, le=4096)
     svm: bool = False
     size: int = Field(224, ge=32, le=1024)

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax
+from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.svm import SVC
 from torch import Tensor
 
@@ -20,6 +21,8 @@ from wsi_pipeline.core.boxes import Indices
 SEARCH_ROWS = 2000
 """An SVM's cost grows with the square of its rows, so the search uses no more than these."""
 SEARCH_FOLDS = 3
+KERNEL_ROWS = 5000
+"""Up to so many rows, all classes share one kernel matrix. It takes 200 MB, and is far quicker than LIBSVM's own."""
 
 
 def fit_svm(
@@ -61,9 +64,11 @@ def machine(features: Tensor, targets: Indices, classes: int, c: float, gamma: f
     """Its logits are the margins. A class without examples has the margin −1 everywhere."""
     coefficients = np.zeros((len(targets), classes))
     intercepts = np.where(np.isin(np.arange(classes), targets), 1.0, -1.0)
+    shared = len(targets) <= KERNEL_ROWS
+    inputs = rbf_kernel(features.double().numpy(), gamma=gamma) if shared else features.numpy()
     for target in range(classes):
         if 0 < np.sum(targets == target) < len(targets):
-            fitted = SVC(C=c, gamma=gamma).fit(features.numpy(), targets == target)
+            fitted = SVC(C=c, gamma=gamma, kernel="precomputed" if shared else "rbf").fit(inputs, targets == target)
             coefficients[fitted.support_, target], intercepts[target] = fitted.dual_coef_[0], fitted.intercept_[0]
     support = coefficients.any(1)
     svm = SupportVectorMachine(features.shape[1], int(support.sum()), classes)

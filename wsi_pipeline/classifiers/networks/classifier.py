@@ -126,16 +126,16 @@ def load_classifier(path: Path, device: str = "cpu") -> tuple[Classifier, Classi
 
 
 def _trunk(design: Design, pretrained: bool) -> Trunk:
-    if design.dense_path:
-        trunk: Trunk = DualPathTrunk(design.backbone, pretrained)
-    elif design.backbone.startswith(("vit_", "deit_", "deit3_")):
+    if design.backbone.startswith(("vit_", "deit_", "deit3_")) and not design.dense_path:
         return TransformerTrunk(design, pretrained)
-    elif design.backbone == ALEXNET:
-        if design.size < 63:
-            raise UsageError("AlexNet needs a size of 63 or more")
-        trunk = AlexNetTrunk(pretrained)
-    else:
-        trunk = PooledTrunk(design.backbone, pretrained)
-    if design.separable or design.fusion:
-        raise UsageError(f"separable and fusion need one of timm's vit_ or deit_ networks, not {design.backbone}")
-    return trunk
+    if design.separable or design.pool_patches:
+        raise UsageError(f"separable and pool_patches need one of timm's vit_ or deit_ networks, not {design.backbone}")
+    if not design.dense_path and design.backbone != ALEXNET:
+        return PooledTrunk(design, pretrained)
+    if design.depth or design.fusion:
+        raise UsageError(f"depth and fusion cannot be used with {'dense_path' if design.dense_path else ALEXNET}")
+    if design.dense_path:
+        return DualPathTrunk(design.backbone, pretrained)
+    if design.size < 63:
+        raise UsageError("AlexNet needs a size of 63 or more")
+    return AlexNetTrunk(pretrained)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from wsi_pipeline.classifiers.card import Design
-from wsi_pipeline.classifiers.networks.trunks import Trunk, TrunkOutput
+from wsi_pipeline.classifiers.networks.trunks import Trunk, TrunkOutput, require_depth
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.models.backbone import timm_network
 
@@ -28,13 +28,16 @@ class TransformerTrunk(Trunk):
     def __init__(self, design: Design, pretrained: bool) -> None:
         super().__init__()
         self.network = timm_network(design.backbone, pretrained, img_size=design.size, num_classes=0)
+        require_depth(design, 3, len(self.network.blocks))
+        self.network.blocks = self.network.blocks[: design.depth]
         patch, depth = self.network.patch_embed.patch_size[0], len(self.network.blocks)
         if design.size % patch or getattr(self.network, "cls_token", None) is None:
             raise UsageError(f"{design.backbone} needs a class token, and a size that is a multiple of {patch}")
         self.separable = separable_convolution(patch) if design.separable else nn.Identity()
         self.depths = (depth // 3, 2 * depth // 3, depth)
         self.fused = self.depths if design.fusion else (depth,)
-        self.width = self.network.num_features * len(self.fused)
+        self.pool_patches = design.pool_patches
+        self.width = self.network.num_features * len(self.fused) * (2 if design.pool_patches else 1)
 
     def forward(self, images: Tensor) -> TrunkOutput:
         vit, prefix = self.network, self.network.num_prefix_tokens
@@ -47,4 +50,6 @@ class TransformerTrunk(Trunk):
             tokens = block(tokens)
             if depth in self.fused:
                 features.append(vit.norm(tokens[:, 0]))
+                if self.pool_patches:
+                    features.append(vit.norm(tokens[:, prefix:]).mean(1))
         return TrunkOutput(torch.cat(features, 1), maps)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from wsi_pipeline.classifiers.card import Design
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.models.backbone import timm_network
 
@@ -24,17 +25,27 @@ class Trunk(nn.Module):
         return [], self.width
 
 
-class PooledTrunk(Trunk):
-    """Any convolutional network of timm's, averaged over its last map."""
+def require_depth(design: Design, least: int, most: int) -> None:
+    if design.depth and not least <= design.depth <= most:
+        raise UsageError(f"{design.backbone} needs a depth from {least} to {most}")
 
-    def __init__(self, backbone: str, pretrained: bool) -> None:
+
+class PooledTrunk(Trunk):
+    """Any convolutional network of timm's, averaged over its last map, or with fusion over each of the last three."""
+
+    def __init__(self, design: Design, pretrained: bool) -> None:
         super().__init__()
-        self.network = timm_network(backbone, pretrained, features_only=True)
-        self.width = self.network.feature_info.channels()[-1]
+        kept = {}
+        if design.depth:
+            require_depth(design, 1, len(timm_network(design.backbone, False, features_only=True).feature_info))
+            kept["out_indices"] = tuple(range(design.depth))
+        self.network = timm_network(design.backbone, pretrained, features_only=True, **kept)
+        self.fused = 3 if design.fusion else 1
+        self.width = sum(self.network.feature_info.channels()[-self.fused :])
 
     def forward(self, images: Tensor) -> TrunkOutput:
         maps = self.network(images)
-        return TrunkOutput(maps[-1].mean((2, 3)), maps)
+        return TrunkOutput(torch.cat([each.mean((2, 3)) for each in maps[-self.fused :]], 1), maps)
 
 
 class AlexNetTrunk(Trunk):
