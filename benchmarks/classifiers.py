@@ -17,26 +17,38 @@ from PIL import Image
 
 from wsi_pipeline.api.evaluate import evaluate
 from wsi_pipeline.classifiers.layouts import find_pictures
+from wsi_pipeline.core.tables import write_table
 from wsi_pipeline.evaluation.metrics import Metrics
 from wsi_pipeline.pipeline.classify.evaluate import cross_validate
 from wsi_pipeline.pipeline.classify.train import train
 
 WORKFLOWS = Path(__file__).parents[1] / "workflows" / "classifiers"
-FOLDS = 5
 CELL_BUDGET = {"size": 96, "framing": "scale", "steps": 400, "batch_size": 32}
 LEAK_BUDGET: dict[str, Any] = {"size": 112, "turns": 1}
 PHOTO_BUDGET = {"size": 112, "steps": 250, "batch_size": 16, "turns": 1, "balance": True, "zoom": 0.15, "shift": 0.1}
+SMLS_BUDGET = {"folds": 2, "size": 80, "steps": 200}
+DRMNET_BUDGET = {"folds": 2, "size": 64, "framing": "scale", "steps": 90}
+LAST_STAGE = {"fusion": False, "turns": 1}
+PROBE = {"backbone": "vit_small_patch14_dinov2.lvd142m", "pool_patches": True, "turns": 1, "balance": True}
 
 Experiment = Callable[[Path], Metrics]
 
 
-def herlev(recipe: str, **settings: Any) -> Experiment:
-    return lambda data: cross_validate(data / "herlev", recipe=recipe, folds=FOLDS, **settings)
+def herlev(recipe: str | None = None, **settings: Any) -> Experiment:
+    return lambda data: cross_validate(data / "herlev", recipe=recipe, **settings)
 
 
-def annocerv(recipe: str) -> Experiment:
-    config = WORKFLOWS / "annocerv.toml"
-    return lambda data: cross_validate(data / "annocerv", config=config, recipe=recipe, folds=FOLDS, **PHOTO_BUDGET)
+def annocerv(recipe: str, without: str = "", **settings: Any) -> Experiment:
+    """`without` is a band of scores to leave out."""
+
+    def experiment(data: Path) -> Metrics:
+        pictures = find_pictures(data / "annocerv" / "labels.csv", labelled=True)
+        rows = [[str(each.source), each.label, each.group] for each in pictures if each.label != without]
+        with TemporaryDirectory() as folder:
+            write_table(table := Path(folder, "labels.csv"), ["file", "label", "case"], rows)
+            return cross_validate(table, config=WORKFLOWS / "annocerv.toml", recipe=recipe, **settings)
+
+    return experiment
 
 
 def copies_on_both_sides(data: Path) -> Metrics:
@@ -47,7 +59,7 @@ def copies_on_both_sides(data: Path) -> Metrics:
                 copy = Path(folder, picture.name).parent / Path(picture.name).stem / f"{turns}.bmp"
                 copy.parent.mkdir(parents=True, exist_ok=True)
                 Image.fromarray(np.rot90(picture.read(), turns)).save(copy)
-        return cross_validate(folder, recipe="tls-net50", folds=FOLDS, split="picture", **LEAK_BUDGET)
+        return cross_validate(folder, recipe="tls-net50", split="picture", **LEAK_BUDGET)
 
 
 def refining(data: Path) -> Metrics:
@@ -64,11 +76,26 @@ EXPERIMENTS: dict[str, Experiment] = {
     "drmnet": herlev("drmnet", **CELL_BUDGET),
     "resnet": herlev("resnet", **CELL_BUDGET),
     "resnet-longer": herlev("resnet", **CELL_BUDGET | {"steps": 1000, "average_weights": True}),
+    "dinov2": herlev(config=WORKFLOWS / "herlev.toml"),
+    "dinov2-seed-1": herlev(config=WORKFLOWS / "herlev.toml", seed=1),
+    "svm-last-stage": herlev("alexnet-svm", **LAST_STAGE),
+    "svm-true-size": herlev("alexnet-svm", framing="scale", **LAST_STAGE),
+    "svm-one-turn": herlev("alexnet-svm", turns=1),
+    "no-svm": herlev("alexnet-svm", svm=False),
+    "no-smoothing": herlev("tls-net50", label_smoothing=0, **LEAK_BUDGET),
+    "drmnet-short": herlev("drmnet", **DRMNET_BUDGET),
+    "plain-resnext": herlev("drmnet", dense_path=False, channel_loss=0, **DRMNET_BUDGET),
+    "smls": herlev("smls", **SMLS_BUDGET),
+    "plain-vit": herlev("smls", separable=False, fusion=False, **SMLS_BUDGET),
     "leak-none": herlev("tls-net50", **LEAK_BUDGET),
     "leak-pictures": herlev("tls-net50", split="picture", **LEAK_BUDGET),
     "leak-copies": copies_on_both_sides,
-    "annocerv-smls": annocerv("smls"),
-    "annocerv-resnet": annocerv("resnet"),
+    "annocerv-smls": annocerv("smls", **PHOTO_BUDGET),
+    "annocerv-resnet": annocerv("resnet", **PHOTO_BUDGET),
+    "annocerv-frozen": annocerv("smls", frozen=True),
+    "annocerv-frozen-ends": annocerv("smls", without="swede 5-6", frozen=True),
+    "annocerv-dinov2": annocerv("tls-net50", **PROBE),
+    "annocerv-dinov2-ends": annocerv("tls-net50", without="swede 5-6", **PROBE),
     "refine": refining,
 }
 
@@ -77,7 +104,7 @@ if __name__ == "__main__":
         sys.exit(f"{__doc__}\nExperiments: {', '.join(EXPERIMENTS)}")
     for name in sys.argv[2:]:
         started = time.process_time()
-        metrics = EXPERIMENTS[name](Path(sys.argv[1]))
+        metrics = EXPERIMENTS[name](Path(sys.argv[1]).resolve())
         print(
             json.dumps({"experiment": name, "cpu_seconds": round(time.process_time() - started)} | metrics), flush=True
         )

@@ -1,4 +1,5 @@
 import math
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,6 +16,8 @@ from wsi_pipeline.classifiers.recipe import ClassifySettings
 from wsi_pipeline.classifiers.svm import fit_svm, machine
 from wsi_pipeline.core.errors import UsageError
 
+WORKFLOWS = Path(__file__).parents[2] / "workflows" / "classifiers"
+
 
 def test_settings_lie_over_the_recipe(tmp_path):
     config = tmp_path / "c.toml"
@@ -27,6 +30,15 @@ def test_settings_lie_over_the_recipe(tmp_path):
         ClassifySettings.load(recipe="vgg")
     with pytest.raises(UsageError, match="cannot be used with frozen"):
         ClassifySettings.load(config, frozen=True)
+
+
+@pytest.mark.parametrize("config", sorted(WORKFLOWS.glob("*.toml")), ids=lambda path: path.stem)
+def test_each_workflow_describes_a_network_that_can_be_built(config):
+    settings = ClassifySettings.load(config)
+    with torch.device("meta"):
+        network = Classifier(settings, 3).eval()
+        features, _ = network.encode(torch.zeros(1, settings.size, settings.size, 3))
+        assert network.logits(features).shape == (1, 3)
 
 
 def test_alexnet_svm_halves_its_rate_every_eight_epochs():
