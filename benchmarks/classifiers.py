@@ -81,6 +81,7 @@ EXPERIMENTS: dict[str, Experiment] = {
     "svm-last-stage": herlev("alexnet-svm", **LAST_STAGE),
     "svm-true-size": herlev("alexnet-svm", framing="scale", **LAST_STAGE),
     "svm-one-turn": herlev("alexnet-svm", turns=1),
+    "svm-short": herlev("alexnet-svm", size=112, framing="stretch"),
     "no-svm": herlev("alexnet-svm", svm=False),
     "no-smoothing": herlev("tls-net50", label_smoothing=0, **LEAK_BUDGET),
     "drmnet-short": herlev("drmnet", **DRMNET_BUDGET),

@@ -48,9 +48,9 @@ def test_alexnet_svm_halves_its_rate_every_eight_epochs():
 
 
 def test_alexnet_itself_is_used_as_in_the_paper():
-    changes = ({}, {"backbone": "alexnet"}, {"backbone": "alexnet", "turns": 4})
+    changes = ({}, {"minutes": 3}, {"backbone": "alexnet", "minutes": 3})
     settings = [ClassifySettings.load(recipe="alexnet-svm", **given) for given in changes]
-    assert [(each.fusion, each.turns) for each in settings] == [(True, 4), (False, 1), (False, 4)]
+    assert [(s.fusion, s.turns, s.size) for s in settings] == [(True, 4, 227), (True, 4, 112), (False, 1, 227)]
 
 
 def test_tls_net50_smooths_its_labels(tiny):

@@ -45,8 +45,8 @@ class ClassifySettings(DataSettings, Recipe):
             raise UsageError(f"--recipe must be one of {', '.join(sorted(RECIPES))}")
         recipe = tomllib.loads(RECIPES[name].read_text("utf-8"))
         short, minutes = recipe.pop("short_budget", {}), given.get("minutes")
-        alexnet = recipe.pop(ALEXNET, {})
-        recipe |= alexnet if given.get("backbone") == ALEXNET else {}
+        if (alexnet := recipe.pop(ALEXNET, {})) and given.get("backbone") == ALEXNET:
+            return recipe | alexnet | given
         return recipe | (short if isinstance(minutes, int | float) and minutes <= SHORT_BUDGET_MINUTES else {}) | given
 
     @model_validator(mode="after")
