@@ -46,7 +46,7 @@ class ClassifySettings(DataSettings, Recipe):
         recipe = tomllib.loads(RECIPES[name].read_text("utf-8"))
         short, minutes = recipe.pop("short_budget", {}), given.get("minutes")
         if (alexnet := recipe.pop(ALEXNET, {})) and given.get("backbone") == ALEXNET:
-            return recipe | alexnet | given
+            return {**recipe, **alexnet, **given}
         return recipe | (short if isinstance(minutes, int | float) and minutes <= SHORT_BUDGET_MINUTES else {}) | given
 
     @model_validator(mode="after")
