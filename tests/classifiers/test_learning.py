@@ -1,4 +1,5 @@
 import math
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,6 +16,8 @@ from wsi_pipeline.classifiers.recipe import ClassifySettings
 from wsi_pipeline.classifiers.svm import fit_svm, machine
 from wsi_pipeline.core.errors import UsageError
 
+WORKFLOWS = Path(__file__).parents[2] / "workflows" / "classifiers"
+
 
 def test_settings_lie_over_the_recipe(tmp_path):
     config = tmp_path / "c.toml"
@@ -29,10 +32,25 @@ def test_settings_lie_over_the_recipe(tmp_path):
         ClassifySettings.load(config, frozen=True)
 
 
+@pytest.mark.parametrize("config", sorted(WORKFLOWS.glob("*.toml")), ids=lambda path: path.stem)
+def test_each_workflow_describes_a_network_that_can_be_built(config):
+    settings = ClassifySettings.load(config)
+    with torch.device("meta"):
+        network = Classifier(settings, 3).eval()
+        features, _ = network.encode(torch.zeros(1, settings.size, settings.size, 3))
+        assert network.logits(features).shape == (1, 3)
+
+
 def test_alexnet_svm_halves_its_rate_every_eight_epochs():
     settings = ClassifySettings.load(recipe="alexnet-svm")
     schedule = recipe_schedule(settings, 1, math.inf)
     assert [schedule.rate(epoch / settings.epochs) for epoch in (0, 7, 8, 16)] == [1e-3, 1e-3, 5e-4, 2.5e-4]
+
+
+def test_alexnet_itself_is_used_as_in_the_paper():
+    changes = ({}, {"minutes": 3}, {"backbone": "alexnet", "minutes": 3})
+    settings = [ClassifySettings.load(recipe="alexnet-svm", **given) for given in changes]
+    assert [(s.fusion, s.turns, s.size) for s in settings] == [(True, 4, 227), (True, 4, 112), (False, 1, 227)]
 
 
 def test_tls_net50_smooths_its_labels(tiny):
@@ -83,7 +101,9 @@ def test_folds_keep_groups_whole_and_hold_out_every_row_once():
         grouped_folds(np.arange(27) % 2, groups.tolist(), 10, 0)
 
 
-def test_the_stored_svm_gives_scikit_learns_margins():
+@pytest.mark.parametrize("kernel_rows", [0, 60])
+def test_the_stored_svm_gives_scikit_learns_margins(kernel_rows, monkeypatch):
+    monkeypatch.setattr("wsi_pipeline.classifiers.svm.KERNEL_ROWS", kernel_rows)
     rng = np.random.default_rng(0)
     known, new, targets = rng.random((60, 4), np.float32), rng.random((9, 4), np.float32), rng.integers(0, 3, 60)
     expected = [SVC(C=8, gamma=2).fit(known, targets == c).decision_function(new) for c in range(3)]
