@@ -61,7 +61,7 @@ def _suspected_factors(index: SlideIndex, cells: Detections) -> list[float]:
     suspected = {
         0.5: abnormal > normal or sees_few,
         0.25: abnormal > 4 * normal or usual + abnormal < deposit / 30_000,
-        2: (sees_few and usual < max(3, 0.75 * normal)) or normal - usual > max(usual, 4),
+        2: (sees_few and usual < max(3, 0.75 * normal)) or normal - usual > max(usual / 2, 4),
         4: sees_nothing,
     }
     return [factor for factor, is_suspected in suspected.items() if is_suspected and deposit * factor**2 >= _LEAST_UM2]

@@ -1,6 +1,6 @@
 """A training crop, and ways to make one from others so that a cell's surroundings cannot give its class away."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
 
@@ -67,7 +67,7 @@ def mirrored(crop: Crop, axis: int) -> Crop:
     return _joined(left, right, lambda image, _: mirror(image), mirror(crop.label_map, LABEL_MAP_STRIDE))
 
 
-def overlaid(first: Crop, second: Crop, strengths: tuple[float, float]) -> Crop:
+def overlaid(first: Crop, second: Crop, strengths: Sequence[float]) -> Crop:
     """Cells are transparent, so where two lie on each other their optical densities add."""
 
     def stack(below: np.ndarray, above: np.ndarray) -> np.ndarray:
