@@ -58,10 +58,11 @@ def _suspected_factors(index: SlideIndex, cells: Detections) -> list[float]:
     deposit, usual = index.deposit_um2.sum(), normal * _usual_share(cells)
     sees_few = usual + abnormal < deposit / 6_000
     sees_nothing = normal + abnormal < deposit / 40_000
+    too_many_odd = np.clip(usual, 4, usual / 2 + 20)  # a half of few normal cells, and a third of many
     suspected = {
         0.5: abnormal > normal or sees_few,
         0.25: abnormal > 4 * normal or usual + abnormal < deposit / 30_000,
-        2: (sees_few and usual < max(3, 0.75 * normal)) or normal - usual > max(usual / 2, 4),
+        2: (sees_few and usual < max(3, 0.75 * normal)) or normal - usual > too_many_odd,
         4: sees_nothing,
     }
     return [factor for factor, is_suspected in suspected.items() if is_suspected and deposit * factor**2 >= _LEAST_UM2]
