@@ -61,7 +61,7 @@ def _suspected_factors(index: SlideIndex, cells: Detections) -> list[float]:
     too_many_odd = np.clip(usual, 4, usual / 2 + 20)  # a half of few normal cells, and a third of many
     suspected = {
         0.5: abnormal > normal or sees_few,
-        0.25: abnormal > 4 * normal or usual + abnormal < deposit / 30_000,
+        0.25: abnormal > 4 * normal or usual + abnormal < deposit / 15_000,
         2: (sees_few and usual < max(3, 0.75 * normal)) or normal - usual > too_many_odd,
         4: sees_nothing,
     }
