@@ -59,9 +59,9 @@ class LookDesign(Strict):
 
     def class_weights(self, classes: Sequence[CellClass]) -> list[float]:
         """How much each class counts in the second look's odds of a finding."""
-        is_low = (each.role == Role.ABNORMAL and not each.is_high_grade for each in classes)
         return [
-            self.low_grade_weight if low else each.role.is_finding for each, low in zip(classes, is_low, strict=True)
+            self.low_grade_weight if each.role == Role.ABNORMAL and not each.is_high_grade else each.role.is_finding
+            for each in classes
         ]
 
 

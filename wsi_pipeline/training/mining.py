@@ -13,6 +13,7 @@ from wsi_pipeline.detection.whole import detect_slide
 from wsi_pipeline.evaluation.comparing import compare
 from wsi_pipeline.evaluation.matching import match
 from wsi_pipeline.tiling.index import SlideIndex
+from wsi_pipeline.training.loop import rank
 from wsi_pipeline.training.samples import MinedBoxes
 from wsi_pipeline.training.screening import sample_tiles, screen_each
 from wsi_pipeline.training.specimens.spots import Spot
@@ -25,10 +26,10 @@ def mine_boxes(engine: Engine, slides: Sequence[SlideIndex], megapixels: float, 
     """False alarms in a sample of the labelled area, and perhaps the top cells of unmarked abnormal slides."""
     parts = sample_tiles([slide.within(slide.known.complete) for slide in slides], megapixels)
     pairs, count = list(zip(slides, parts, strict=True)), dist.get_world_size() if dist.is_initialized() else 1
+    own = screen_each(engine, lambda pair: _mined(engine, *pair, top_cells), pairs[rank() :: count])
     if count == 1:
-        return screen_each(engine, lambda pair: _mined(engine, *pair, top_cells), pairs)
-    shares: list[list[MinedBoxes]] = [[] for _ in range(count)]  # each process looks over its own share
-    own = screen_each(engine, lambda pair: _mined(engine, *pair, top_cells), pairs[dist.get_rank() :: count])
+        return own
+    shares: list[list[MinedBoxes]] = [[] for _ in range(count)]  # each process has looked over its own share
     dist.all_gather_object(shares, own)
     return [shares[number % count][number // count] for number in range(len(pairs))]
 
