@@ -94,18 +94,19 @@ ON_MANY_CORES = "import dask.system, os; dask.system.CPU_COUNT = 4096"  # a thre
 
 
 @pytest.fixture
-def dask(tmp_path):
+def dask(tmp_path, monkeypatch):
     """Starts `dask scheduler` without this package, and gives a way to start workers, and the options that reach it."""
     secret = Security.temporary()
     (certificate := tmp_path / "cert.pem").write_text(secret.tls_ca_file)
     (key := tmp_path / "key.pem").write_text(secret.tls_client_key)
     common = ["--tls-ca-file", certificate, "--tls-cert", certificate, "--tls-key", key, "--protocol", "tls"]
     common += ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    monkeypatch.setenv("DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT", "8s")  # for which it keeps calling a dead worker
     with ExitStack() as stack:
 
         def start(prelude, *arguments):
             command = [sys.executable, "-c", f"{prelude}; from dask.cli import run_cli; run_cli()", *arguments, *common]
-            process = psutil.Popen([*command, "--scheduler-file", "s.json"], stderr=subprocess.DEVNULL, cwd=tmp_path)
+            process = psutil.Popen([*command, "--scheduler-file", "s.json"], cwd=tmp_path)
             stack.enter_context(process)
             stack.callback(kill, process)
             return process
@@ -131,15 +132,22 @@ def test_a_real_scheduler_loses_a_worker_and_gains_another_under_dasks_own_memor
     workers = [start(ON_MANY_CORES, "worker", "--no-nanny", "--nthreads", "1")]
 
     def swap_workers():
+        """And then, as a batch system would, replace one that ends: a run without a worker waits for good."""
         while not list(tmp_path.glob("results/a/.store/*/0.npz")):
             time.sleep(0.01)
         kill(workers[0])
-        workers.append(start(ON_MANY_CORES, "worker", "--nthreads", "1"))
+        while not finished.wait(0.05):
+            if workers[-1].poll() is not None:
+                workers.append(start(ON_MANY_CORES, "worker", "--nthreads", "1"))
 
+    finished = threading.Event()
     threading.Thread(target=swap_workers, daemon=True).start()
-    [result] = run(tmp_path / "a.tif", tmp_path / "results", **options)
+    try:
+        [result] = run(tmp_path / "a.tif", tmp_path / "results", **options)
+    finally:
+        finished.set()
     [local] = run(tmp_path / "a.tif", tmp_path / "local", cluster=cluster)
-    assert len(workers) == 2 and result.status == "complete"
+    assert len(workers) > 1 and result.status == "complete"
     assert (result.folder / "detections.geojson").read_bytes() == (local.folder / "detections.geojson").read_bytes()
 
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 from wsi_pipeline.core.errors import ClusterError, UsageError
 from wsi_pipeline.pipeline.local_workers import LocalWorker, local_worker, worker_layout
 from wsi_pipeline.pipeline.settings import RunSettings
+from wsi_pipeline.pipeline.tls import confine_on_scheduler, confine_tls_errors
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -43,6 +44,7 @@ class Cluster:
     def client(self) -> "Client":
         with self._lock:
             if self._client is None:
+                confine_tls_errors()
                 self._client = self._connect() if self.settings.scheduler else self._start()
             return self._client
 
@@ -103,6 +105,8 @@ class Cluster:
         except (OSError, ValueError, TypeError, RuntimeError) as error:
             raise UsageError(f"cannot use the Dask scheduler at {settings.scheduler}: {error}") from error
         self._stack.enter_context(client)
+        if security:
+            confine_on_scheduler(client)
         self._stack.enter_context(automatic_limits_lifted(client))
         return client
 

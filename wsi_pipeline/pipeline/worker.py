@@ -8,6 +8,7 @@ import sys
 from typing import Any
 
 from wsi_pipeline.core.machine import end_with_parent
+from wsi_pipeline.pipeline.tls import confine_tls_errors
 
 READY = "connected to the scheduler"
 
@@ -16,6 +17,7 @@ async def _serve(order: dict[str, Any]) -> None:
     import dask
     from distributed import Security, Worker
 
+    confine_tls_errors()
     dask.config.set(order["config"])
     logging.getLogger("distributed").setLevel(logging.ERROR)
     async with Worker(
