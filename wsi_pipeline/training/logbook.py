@@ -35,7 +35,7 @@ def logbook(folder: Path) -> Iterator[None]:
     package = logging.getLogger("wsi_pipeline")
     level, handlers, propagate = package.level, package.handlers, package.propagate
     package.handlers, package.propagate = [_Logbook(folder / FILE_NAME, package)], False
-    package.setLevel(min(logging.INFO, package.getEffectiveLevel()))
+    package.setLevel(logging.DEBUG)  # the verdict, which the caller shows in its own way
     try:
         yield
     finally:

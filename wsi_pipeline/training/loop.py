@@ -80,9 +80,12 @@ def fit[Network: nn.Module](
                 if not score < done.best_score:
                     done.best_score, done.best_weights = score, copy.deepcopy(trainer.averaged.state_dict())
             continue
-        batch = next(loader)
-        loading += time.monotonic() - began
-        losses = trainer.step(batch, done.step, progress)
+        try:
+            batch = next(loader)
+            loading += time.monotonic() - began
+            losses = trainer.step(batch, done.step, progress)
+        except torch.OutOfMemoryError as error:
+            raise PipelineError("a batch does not fit in the GPU's memory; lower batch_size") from error
         totals = {name: totals.get(name, 0) + loss for name, loss in losses.items()}
         done.step += 1
         if done.step % LOG_STEPS == 0:  # reading a loss waits for the GPU
@@ -134,16 +137,13 @@ class _Trainer[Network: nn.Module]:
         torch.manual_seed(hash((settings.seed, number)) % 2**63)
         for group in self.optimizer.param_groups:
             group["lr"] = schedule.rate(progress)
-        try:
-            with strict_float32(schedule.dtype):
-                with mixed_precision(self.network, schedule.device, schedule.dtype):
-                    losses = self.objective(batch, progress)
-                self.scaler.scale(torch.stack(list(losses.values())).sum()).backward()
-            self.scaler.unscale_(self.optimizer)
-            nn.utils.clip_grad_norm_(self.network.parameters(), 10, foreach=True)
-            self.scaler.step(self.optimizer)
-        except torch.OutOfMemoryError as error:
-            raise PipelineError("a batch does not fit in the GPU's memory; lower batch_size") from error
+        with strict_float32(schedule.dtype):
+            with mixed_precision(self.network, schedule.device, schedule.dtype):
+                losses = self.objective(batch, progress)
+            self.scaler.scale(torch.stack(list(losses.values())).sum()).backward()
+        self.scaler.unscale_(self.optimizer)
+        nn.utils.clip_grad_norm_(self.network.parameters(), 10, foreach=True)
+        self.scaler.step(self.optimizer)
         self.scaler.update()
         self.optimizer.zero_grad()
         torch._foreach_lerp_(self._mean, self._live, max(0.001, 9 / (number + 9)) if settings.average_weights else 1.0)

@@ -71,7 +71,7 @@ class Run:
                 examples.append(examples_of(slide, detect_slide(engine, part)[0], len(slides)))
                 advance(len(examples), len(slides))
         adaptation = choose_ranking(examples, engine.card, rival_name(parent))
-        _logger.info(adaptation.verdict.sentence)
+        _logger.debug(adaptation.verdict.sentence)
         return write_adapted(parent, self.output, adaptation, [slide.canvas.fingerprint for slide in slides])
 
     def plan(
@@ -202,7 +202,7 @@ class Run:
     def _write(self, model: _Model, verdict: Verdict | None) -> DetectorCard:
         detector, card = model
         if verdict:
-            _logger.info(verdict.sentence)
+            _logger.debug(verdict.sentence)
             card = card.model_copy(update={"provenance": with_verdict(card.provenance, verdict)})
         finish_run(self._runs.pop(), self.output, detector.state_dict(), card)
         for run in self._runs:
