@@ -7,6 +7,8 @@ from torch import Tensor, nn
 from wsi_pipeline.models.architecture import Stage
 
 _POSITION_GRID = 16
+_FEWEST_KEYS = 4
+"""Along a crop's side. A small crop would otherwise be pooled to one key, and attention would choose nothing."""
 
 
 def to_maps(tokens: Tensor) -> Tensor:
@@ -104,7 +106,8 @@ class EncoderStage(nn.Module):
         side = stage.window or _POSITION_GRID
         self.position = nn.Parameter(torch.randn(1, side, side, stage.width) * 0.02)
         self.window = stage.window or view
-        stage = stage.model_copy(update={"window": self.window})
+        pool = min(stage.pool, max(1, view // _FEWEST_KEYS)) if view else stage.pool
+        stage = stage.model_copy(update={"window": self.window, "pool": pool})
         self.blocks = nn.Sequential(*(EncoderBlock(stage, improved, dropout) for _ in range(stage.depth)))
 
     def forward(self, maps: Tensor) -> Tensor:
