@@ -2,7 +2,7 @@
 
 from tests.drawn import cells, leica, qupath
 
-QUICK = {"steps": 3, "batch_size": 2, "crop_size": 96, "validations": 1, "device": "cpu"}
+QUICK = {"steps": 3, "batch_size": 2, "crop_size": 96, "validations": 1, "device": "cpu", "second_look": False}
 
 
 def labelled_folder(folder, seed=0, name="mine", of_abnormal=True, roi=True):

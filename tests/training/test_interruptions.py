@@ -118,7 +118,7 @@ def crop_steps(monkeypatch):
 
 
 def test_a_killed_run_resumes_to_the_weights_of_an_unbroken_one(labelled, crop_steps, tmp_path):
-    options = QUICK | {"steps": STEPS}
+    options = QUICK | {"steps": STEPS, "second_look": {"steps": 1, "batch_size": 4}}
     with pytest.raises(KeyboardInterrupt):
         train(labelled, tmp_path / "a.safetensors", **options)
     train(labelled, tmp_path / "a.safetensors", **options)

@@ -150,7 +150,7 @@ def test_the_last_round_may_follow_the_second_look_and_learn_from_its_specimens(
 
 def test_a_second_look_is_kept_and_gains_a_new_class(data, tmp_path):
     def look(**options):
-        wsi_pipeline.train(data, tmp_path / "m.safetensors", steps=4, **options)
+        wsi_pipeline.train(data, tmp_path / "m.safetensors", steps=1, batch_size=2, **options)
         return load_detector(tmp_path / "m.safetensors")[0].second_look
 
     shipped = load_detector(DEFAULT_MODEL)[0].second_look.classify.weight

@@ -29,6 +29,7 @@ from wsi_pipeline.training.settings import TrainSettings
 from wsi_pipeline.training.surveying import local_engine
 
 WORKFLOWS = Path(__file__).parents[2] / "workflows"
+SMALL_LOOK = {"batch_size": 16}
 
 
 def same_weights(first, second, prefix=""):
@@ -49,7 +50,7 @@ def test_a_new_class_is_learned_even_if_the_shipped_model_calls_it_normal(tmp_pa
     data, unseen = (
         labelled_folder(tmp_path / name, seed, of_abnormal=False) for seed, name in enumerate(["data", "unseen"])
     )
-    train(data, model := tmp_path / "m.safetensors", steps=70, batch_size=6, crop_size=160)
+    train(data, model := tmp_path / "m.safetensors", steps=70, batch_size=6)
     metrics = evaluate(unseen, model=model, against="default", page=tmp_path / "e.html")
     assert metrics["AP50"] > 85 and metrics["AP_gain"] > 20 and not metrics["warnings"]
     assert metrics["threshold"] == 0.5 and metrics["sensitivity"] > 0.9
@@ -66,7 +67,7 @@ def test_abnormal_labels_alone_are_learned_and_keep_the_count_of_normal_cells(tm
     pixels, green, abnormal, _ = with_green_nuclei(0)
     write_pyramid(tmp_path / "data/a.tif", pixels, 0.5)
     qupath(tmp_path / "data/a.geojson", [("ROI", [0, 0, 900, 700]), *(("mine", box) for box in [*green, *abnormal])])
-    train(tmp_path / "data", model := tmp_path / "m.safetensors", steps=60, batch_size=6, crop_size=160)
+    train(tmp_path / "data", model := tmp_path / "m.safetensors", steps=60, batch_size=6, second_look=SMALL_LOOK)
     pixels, green, abnormal, normal = with_green_nuclei(3)
     counts = load_model(model).predict(pixels, mpp=0.5).summary.assessment.cells_by_class
     assert counts == pytest.approx({"NILM": len(normal), "mine": len(green) + len(abnormal)}, abs=3)
@@ -91,7 +92,8 @@ def test_two_processes_train_one_model_on_different_crops(tmp_path):
 def test_validation_may_not_overlap_training_and_a_harmed_model_gives_way_to_its_parent(tmp_path):
     data = labelled_folder(tmp_path / "data", name="HSIL")
     val = labelled_folder(labelled_folder(tmp_path / "val", 1, "HSIL"), 2, "HSIL")
-    card = train(data, model := tmp_path / "m.safetensors", val=val, learning_rate=0.05, warmup=0, **QUICK)
+    harm = QUICK | {"learning_rate": 0.05, "warmup": 0, "second_look": None}
+    card = train(data, model := tmp_path / "m.safetensors", val=val, **harm)
     assert card.provenance.training["verdict"].startswith("Worse: average precision falls")
     shipped, rejected = DetectorCard.read(DEFAULT_MODEL), tmp_path / "m.training/rejected.safetensors"
     assert same_weights(model, DEFAULT_MODEL) and not same_weights(rejected, DEFAULT_MODEL)
@@ -103,7 +105,7 @@ def test_validation_may_not_overlap_training_and_a_harmed_model_gives_way_to_its
 
 
 def test_two_patients_are_left_out_in_turn_and_with_one_a_silenced_model_is_still_noticed(tmp_path):
-    harm = QUICK | {"learning_rate": 0.1, "warmup": 0, "second_look": False}
+    harm = QUICK | {"learning_rate": 0.1, "warmup": 0}
     data, model = labelled_folder(tmp_path / "data", name="HSIL"), tmp_path / "m.safetensors"
     assert "no longer finds plainly abnormal cells" in train(data, model, **harm).provenance.training["verdict"]
     verdict = train(labelled_folder(data, 1, "HSIL"), model, **harm).provenance.training["verdict"]
@@ -111,7 +113,7 @@ def test_two_patients_are_left_out_in_turn_and_with_one_a_silenced_model_is_stil
 
 
 def test_a_labs_own_name_starts_with_the_parents_answers_and_a_usual_name_extends_them(labelled, tmp_path):
-    still = QUICK | {"learning_rate": 1e-9, "steps": 1}
+    still = QUICK | {"learning_rate": 1e-9, "steps": 1, "second_look": None}
     card = train(labelled, model := tmp_path / "m.safetensors", **still)
     assert [each.name for each in card.classes] == ["NILM", "mine"] and card.architecture.second_look
     assert Kind.LOW_GRADE in card.references.kinds and DetectorCard.read(model) == card
@@ -135,9 +137,9 @@ def test_diagnoses_alone_leave_the_networks_as_they_are(tmp_path):
 
 def test_the_plan_says_that_lone_marks_freeze_the_backbone_and_a_setting_frees_it(tmp_path, caplog):
     data, model = labelled_folder(tmp_path / "data", name="HSIL", roi=False), tmp_path / "m.safetensors"
-    train(data, model, second_look=False, **QUICK)
+    train(data, model, **QUICK)
     assert "backbone is frozen" in caplog.text and same_weights(model, DEFAULT_MODEL, "backbone.")
-    train(data, model, second_look=False, freeze_backbone=False, **QUICK)
+    train(data, model, freeze_backbone=False, **QUICK)
     assert not same_weights(model, DEFAULT_MODEL, "backbone.")
 
 
@@ -188,7 +190,8 @@ def test_a_few_corrections_are_learned_and_leave_the_rest_of_the_model_as_it_was
     pixels, green, _, normal = with_green_nuclei(0)
     write_pyramid(tmp_path / "data/a.tif", pixels, 0.5)
     qupath(tmp_path / "data/a.geojson", [*(("LSIL", box) for box in green), *(("NILM", box) for box in normal[:4])])
-    card = train(tmp_path / "data", model := tmp_path / "m.safetensors", steps=70, batch_size=8, learning_rate=4e-4)
+    options = {"steps": 70, "batch_size": 8, "learning_rate": 4e-4, "second_look": SMALL_LOOK}
+    card = train(tmp_path / "data", model := tmp_path / "m.safetensors", **options)
     pixels, green, abnormal, normal = with_green_nuclei(1)
     before, after = (load_model(each).predict(pixels, mpp=0.5).boxes for each in (DEFAULT_MODEL, model))
     assert share_found(green, before) < 0.3 and share_found(green, after) > 0.8
