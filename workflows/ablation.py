@@ -1,6 +1,6 @@
 """The paper's ablations at small scale, and what pseudo-labels gain when most labels are hidden.
 
-    python ablation.py TRAIN.json VAL.json --mpp 0.25 [--study paper|unlabelled] [--steps N] [--seeds N]
+    python ablation.py TRAIN.json VAL.json --mpp 0.25 [--study paper|unlabelled] [--steps N] [--seeds N] [--only WORD...]
 
 Every variant of a study gets the same number of steps, and the last weights are scored.
 """
@@ -45,6 +45,7 @@ def main() -> None:
     parser.add_argument("--study", choices=STUDIES, default="paper")
     parser.add_argument("--steps", type=int, default=300)
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--only", nargs="+", default=[""], help="the variants whose names hold one of these words")
     args = parser.parse_args()
     common = {
         "start": "imagenet",
@@ -59,6 +60,8 @@ def main() -> None:
         model = Path(scratch) / "model.safetensors"
         data = hide_labels(args.train, args.mpp, Path(scratch) / "i.zarr") if args.study == "unlabelled" else args.train
         for name, changes in STUDIES[args.study].items():
+            if not any(word in name for word in args.only):
+                continue
             metrics = []
             for seed in range(args.seeds):
                 train(data, model, seed=seed, **common, **changes)

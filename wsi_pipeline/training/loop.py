@@ -25,6 +25,7 @@ from wsi_pipeline.training.resuming import Checkpoints
 from wsi_pipeline.training.schedule import Schedule
 
 CHECKPOINT_SECONDS = 30
+"""Between two checkpoints. One that takes over a second to write makes the pause as many times longer."""
 LOG_STEPS = 20
 _CHECKPOINTED = ("network", "averaged", "optimizer", "scaler")
 
@@ -62,7 +63,7 @@ def fit[Network: nn.Module](
     if stored := checkpoints.load(schedule.device):
         done = _Progress(**stored["progress"])
         trainer.load_state_dict(stored)
-    started, saved = time.monotonic() - done.seconds, time.monotonic()
+    started, due = time.monotonic() - done.seconds, time.monotonic() + CHECKPOINT_SECONDS
     validating = loading = 0.0
     totals: dict[str, Tensor] = {}
     loader = _load(batches, schedule, done.step)
@@ -95,9 +96,9 @@ def fit[Network: nn.Module](
             if rank() == 0:
                 rate = schedule.rate(progress)
                 history.add(done.step, means | {"rate": rate, "seconds": done.seconds, "seconds_loading": loading})
-                if time.monotonic() - saved > CHECKPOINT_SECONDS:
+                if (saving := time.monotonic()) > due:
                     checkpoints.save(trainer.state_dict() | {"progress": vars(done)})
-                    saved = time.monotonic()
+                    due = (now := time.monotonic()) + CHECKPOINT_SECONDS * max(1, now - saving)
     network.eval().load_state_dict(done.best_weights or trainer.averaged.state_dict())
     _require_finite(all(tensor.isfinite().all() for tensor in network.state_dict().values()), done.step)
     return done.step
