@@ -66,6 +66,12 @@ def test_one_cluster_does_not_fill_a_row(slide):
     assert sum(cell.scores[0] < 0.9 for cell in row) == 5 and 6 <= len(row) <= 9
 
 
+def test_a_cell_in_the_high_grade_row_is_not_pictured_again_as_low_grade(slide):
+    places = [(100, 100), (2000, 100), (100, 120), (2000, 120)]
+    rows = shown([slide(detections(("HSIL", 0.9, 1), ("HSIL", 0.3, 1), ("LSIL", 0.8, 2), places=places))])
+    assert [cell.boxes[0, 0] > 1000 for cell in rows["low_grade"]] == [True]
+
+
 def test_the_fields_of_a_case_share_one_gallery_and_one_normal_nucleus(slide):
     fields = [slide(detections(("HSIL", 0.6 + number / 100, 1), ("NILM", 1, 2))) for number in range(20)]
     [high, *_] = choose_gallery(fields, 0.5, 12)

@@ -67,7 +67,10 @@ def choose_gallery(slides: Sequence[SlideCells], min_score: float, total: int) -
     other findings, then to candidates below the threshold, and last to normal cells.
     """
     pools = _pools(slides, min_score)
-    orders = {key: list(islice(_varied(pool), total)) for key, pool in pools.items()}
+    orders: dict[str, list[int]] = {}
+    for key, pool in pools.items():
+        pictured = _surely_pictured(pools, orders, "high_grade", total) if key == "low_grade" else []
+        orders[key] = list(islice(_varied(pool, pictured), total))
     claims = sorted(
         (_claim(key, place, bool(pools[key].is_finding[number]), total), key, number)
         for key, order in orders.items()
@@ -97,10 +100,21 @@ def _claim(key: str, place: int, is_finding: bool, total: int) -> tuple[int, flo
     return 1 if is_finding else 3 if key == NORMAL else 2, place / share
 
 
-def _varied(pool: _Pool) -> Iterator[int]:
-    """The best finding of each class, then the rest by merit. A cell loses merit for each one chosen near it."""
-    unshown_class, is_open = pool.is_finding.copy(), np.ones(len(pool.rows), bool)
-    merits, neighbours = pool.merits.copy(), np.zeros(len(pool.rows), int)
+def _surely_pictured(pools: dict[str, _Pool], orders: dict[str, list[int]], key: str, total: int) -> list[np.ndarray]:
+    """The places of the findings that are within this row's quota."""
+    pool = pools[key]
+    return [pool.places[each] for each in orders[key][: total * _ROWS[key][1] // _QUOTAS_OF] if pool.is_finding[each]]
+
+
+def _varied(pool: _Pool, pictured: Sequence[np.ndarray]) -> Iterator[int]:
+    """The best finding of each class, then the rest by merit. A cell loses merit for each one chosen near it.
+
+    One that lies in the picture of a place that is `pictured` already is left out.
+    """
+    is_open = np.ones(len(pool.rows), bool)
+    for place in pictured:
+        is_open &= np.hypot(*(pool.places - place).T) >= _IN_SAME_PICTURE_UM
+    unshown_class, merits, neighbours = pool.is_finding & is_open, pool.merits.copy(), np.zeros(len(pool.rows), int)
     while (choice := _first_with_any(unshown_class, is_open & pool.is_finding, is_open)).any():
         yield (best := int(np.where(choice, merits, -np.inf).argmax()))
         distances = np.hypot(*(pool.places - pool.places[best]).T)
