@@ -1,6 +1,6 @@
 """The paper's ablations at small scale, and what pseudo-labels gain when most labels are hidden.
 
-    python ablation.py TRAIN.json VAL.json --mpp 0.25 [--study paper|unlabelled] [--steps N] [--seeds N] [--only WORD...]
+    python ablation.py TRAIN.json VAL.json --mpp 0.25 [--study paper|unlabelled] [--steps N] [--seeds N] [--only WORD]
 
 Every variant of a study gets the same number of steps, and the last weights are scored.
 """

@@ -1,7 +1,6 @@
 import errno
 import json
 import os
-import subprocess
 import sys
 import threading
 import time
