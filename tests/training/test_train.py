@@ -200,6 +200,32 @@ def test_a_few_corrections_are_learned_and_leave_the_rest_of_the_model_as_it_was
     assert (card.threshold, card.calibration) == (shipped.threshold, shipped.calibration)
 
 
+def test_an_organism_from_a_slide_without_abnormal_cells_does_not_take_them_over(tmp_path):
+    def with_yeast(seed, abnormal_share):
+        pixels, boxes, abnormal = cells(900, 700, seed, abnormal_share)
+        pixels, yeast = pixels.copy(), np.tile(centres(boxes[~abnormal][:10]), 2) + np.array([-12, -12, 12, 12])
+        for middle in centres(yeast).round().astype(int).tolist():
+            cv2.circle(pixels, middle, 11, (110, 50, 90), -1)
+        return pixels, yeast, boxes[abnormal]
+
+    pixels, yeast, _ = with_yeast(0, 0)
+    write_pyramid(tmp_path / "data/a.tif", pixels, 0.5)
+    qupath(tmp_path / "data/a.geojson", [("Candida", box) for box in yeast])
+    options = {"steps": 60, "batch_size": 6, "learning_rate": 6e-4}
+    look = {"steps": 30, "batch_size": 12, "learning_rate": 4e-4}
+    card = train(tmp_path / "data", model := tmp_path / "m.safetensors", second_look=look, **options)
+    pixels, yeast, abnormal = with_yeast(1, 0.3)
+    found = load_model(model).predict(pixels, mpp=0.5)
+    is_yeast = np.array(found.class_names) == "Candida"
+    assert share_found(yeast, found.boxes[is_yeast]) > 0.7 and share_found(abnormal, found.boxes[~is_yeast]) > 0.8
+    assert card.architecture.second_look == DetectorCard.read(DEFAULT_MODEL).architecture.second_look
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("wsi_pipeline.training.rounds._REHEARSAL", 0)
+        card = train(tmp_path / "data", model, second_look=False, **options | {"steps": 15, "learning_rate": 3e-3})
+    assert card.provenance.training["verdict"].startswith("Worse") and same_weights(model, DEFAULT_MODEL)
+
+
 def test_outlines_far_larger_than_the_models_boxes_are_learned(tmp_path):
     for seed, name in enumerate(["data", "unseen"]):
         pixels, marks = cells(900, 900, seed, 0)[0].copy(), [("ROI", [0, 0, 900, 900])]

@@ -33,6 +33,8 @@ from wsi_pipeline.training.validation import validation_curve
 
 _logger = logging.getLogger(__name__)
 _LATE_SEEDS = 100
+_REHEARSAL = 0.4
+"""Else a new class, such as an organism, takes over the abnormal cells, of which its slides may hold none."""
 _Model = tuple[Detector, DetectorCard]
 
 
@@ -133,6 +135,7 @@ def _supervision(plan: TrainingPlan, number: int, model: _Model | None) -> tuple
         unlabelled=settings.pseudo_labels and teacher is not None,
         near_misses=not plan.correcting,
         specimens=SpecimenCrops(Examples(pools), plan.card.classes, plan.card.mpp),
+        rehearsal=_REHEARSAL * (plan.correcting and plan.only_adds_classes),
         seed=(settings.seed, number + _LATE_SEEDS * after_look, rank()),
     )
     return batches, teacher

@@ -77,10 +77,12 @@ class Run:
     def plan(
         self, slides: Sequence[SlideIndex], held_out: Sequence[SlideIndex], card: DetectorCard, started: float
     ) -> tuple[TrainingPlan, LookPlan | None]:
-        start, keeps_classes = self.parent, False
+        start, keeps_classes, only_adds = self.parent, False, False
         if self.parent:
             old = DetectorCard.read(self.parent).classes
             keeps_classes = set(old) <= set(card.classes)
+            marked = {each for slide in slides for each in slide.known.classes if each.role.is_finding}
+            only_adds = keeps_classes and bool(marked) and marked.isdisjoint(old)
             if gone := [each.name for each in old if each not in card.classes]:
                 _logger.warning(f"The labels' own classes take the place of the starting model's {', '.join(gone)}.")
             if old != card.classes and (keeps_classes or self._finds_the_labels(self.parent, slides)):
@@ -88,7 +90,7 @@ class Run:
             elif old != card.classes:  # its scores were of other cells
                 card = DetectorCard(**card.model_dump(exclude={"threshold", "calibration"}))
         plan = make_plan(slides, held_out, card, start, self.settings, self.device, started, keeps_classes)
-        return plan_second_look(plan, self.data)
+        return plan_second_look(replace(plan, only_adds_classes=only_adds), self.data)
 
     def train(self, plan: TrainingPlan, look: LookPlan | None) -> DetectorCard:
         _logger.info(describe_plan(plan, look))
@@ -112,7 +114,8 @@ class Run:
         detector, card = self._fit(plan, look)
         if trial and not verdict:
             trial.add(engine := self._engine((detector, card)), plan.val)
-            verdict = trial.verdict(card.threshold) if plan.val else trial.unvalidated(engine)
+            verdict = trial.verdict(card.threshold) if plan.val else trial.unvalidated()
+            verdict = trial.silenced(engine) or verdict
             if not self._wins(verdict, plan):
                 with suppress(FileError):
                     save_model(self.folder / REJECTED, detector.state_dict(), card)
@@ -169,7 +172,7 @@ class Run:
             rest = replace(plan, train=[slide for slide in plan.train if slide.group not in groups])
             model = self._fit(*_timed(rest, look, 1 / (len(folds) + 1 - number)))
             trial.add(self._engine(model), slides)
-        return trial.verdict(model[1].threshold)
+        return trial.silenced(self._engine(model)) or trial.verdict(model[1].threshold)
 
     def _wins(self, verdict: Verdict, plan: TrainingPlan) -> bool:
         """A model that brings classes, which the parent cannot name, need only be as good."""

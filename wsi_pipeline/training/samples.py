@@ -87,8 +87,10 @@ class CropBatches(torch.utils.data.Dataset[dict[str, torch.Tensor]]):
         seed: Sequence[int],
         near_misses: bool = True,
         specimens: SpecimenCrops | None = None,
+        rehearsal: float = 0,
     ) -> None:
-        self.near_misses, self.specimens = near_misses, specimens
+        """`rehearsal` is the share of crops that hold unlabelled `specimens`, for a teacher to keep its answers on."""
+        self.near_misses, self.specimens, self.rehearsal = near_misses, specimens, rehearsal
         self.augment, self.crop_size, self.batch_size, self.seed = augment, crop_size, batch_size, seed
         self.sources = [_source(slide, found, classes) for slide, found in zip(preloaded(slides), mined, strict=True)]
         is_finding = np.array([cell_class.role.is_finding for cell_class in classes] + [False] * 3)
@@ -128,6 +130,8 @@ class CropBatches(torch.utils.data.Dataset[dict[str, torch.Tensor]]):
     def _composed(self, rng: Generator) -> Crop:
         """Mirroring and pasting cut through cells, which only a label on the nucleus survives."""
         augment, side, square = self.augment, self.crop_size, self.square
+        if self.specimens and self.rehearsal and rng.random() < self.rehearsal:
+            return self.specimens.unlabelled(rng, side)
         if square and self.specimens and augment.specimens and rng.random() < augment.specimens:
             return self.specimens.crop(rng, side, square)
         shares = np.cumsum([augment.twin * bool(square), augment.paste * bool(square), augment.overlay])

@@ -41,6 +41,11 @@ class SpecimenCrops:
         boxes = as_boxes((as_boxes(points) + square * np.array([-0.5, -0.5, 0.5, 0.5])).clip(0, side))
         return Crop(pixels, pixels, boxes, np.array(codes, np.int64), label_map)
 
+    def unlabelled(self, rng: Generator, side: int) -> Crop:
+        crop = self.crop(rng, side, 1)
+        label_map = np.full_like(crop.label_map, RegionLabel.UNKNOWN)
+        return Crop(crop.pixels, crop.pixels, crop.boxes[:0], crop.codes[:0], label_map)
+
     def _code(self, answer: Answer | CellClass) -> int:
         if isinstance(answer, CellClass):
             return self.classes.index(answer) if answer in self.classes else NO_FINDING

@@ -1,11 +1,12 @@
 """Set a trained model against the one that it started from."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from wsi_pipeline.core.boxes import centres, touching_pairs
+from wsi_pipeline.core.classes import Role
 from wsi_pipeline.datasets.split import listed_in, scored_findings
 from wsi_pipeline.detection.whole import AnyEngine, detect_slide
 from wsi_pipeline.evaluation.comparing import compare
@@ -25,6 +26,7 @@ class Trial:
     rival: str
     _old: dict[str, Comparison] = field(default_factory=dict)
     _new: dict[str, Comparison] = field(default_factory=dict)
+    _has_abnormal_cells: bool = False
 
     def baseline(self, slides: Sequence[SlideIndex]) -> list[Comparison]:
         found = comparisons(self.parent, [slide for slide in slides if slide.canvas.source not in self._old])
@@ -34,23 +36,26 @@ class Trial:
     def add(self, engine: AnyEngine, slides: Sequence[SlideIndex]) -> None:
         self.baseline(slides)
         self._new |= comparisons(engine, slides)
+        self._has_abnormal_cells |= any(slide.known.having(Role.ABNORMAL).any() for slide in slides)
 
     def verdict(self, threshold: float) -> Verdict:
         old = [self._old[source] for source in self._new]
         verdict = side_by_side(list(self._new.values()), threshold, old, self.parent.card.threshold, self.rival)
         return verdict.noting(f"Measured on {len({case.group for case in old}):,} patient(s) or slide(s) left out.")
 
-    def unvalidated(self, engine: AnyEngine) -> Verdict:
-        """With no slide to spare, drawn abnormal cells at least show a model that has fallen silent."""
+    def unvalidated(self) -> Verdict:
         sentence = f"Unproven: no labelled patient could be left out to compare it with {self.rival}."
-        verdict = Verdict("unproven", sentence, rival=self.rival)
-        if not set(self.parent.card.classes) <= set(engine.card.classes):  # the lab seeks something else
-            return verdict
+        return Verdict("unproven", sentence, rival=self.rival)
+
+    def silenced(self, engine: AnyEngine) -> Verdict | None:
+        """With no abnormal cell among those left out, drawn ones show a model that drops them or misnames them."""
+        if self._has_abnormal_cells or not set(self.parent.card.classes) <= set(engine.card.classes):
+            return None
         before, after = _drawn_sensitivity(self.parent), _drawn_sensitivity(engine)
         if before < 0.5 or after >= _KEPT_SHARE * before:
-            return verdict
+            return None
         sentence = f"Worse: it no longer finds plainly abnormal cells; keep {self.rival}."
-        return replace(verdict, outcome="worse", sentence=sentence, rows=(Row("Drawn cells found", before, after),))
+        return Verdict("worse", sentence, (Row("Drawn cells found", before, after),), rival=self.rival)
 
 
 def comparisons(engine: AnyEngine, slides: Sequence[SlideIndex]) -> dict[str, Comparison]:
@@ -69,4 +74,5 @@ def _drawn_sensitivity(engine: AnyEngine) -> float:
     pixels, boxes, abnormal = draw_cells(_DRAWN_SIDE, _DRAWN_SIDE, abnormal_share=0.5)
     index = index_pixels(pixels, model_mpp=engine.card.mpp, tile_size=1000, overlap=96, mpp=_DRAWN_MPP)
     found = detect_slide(engine, index)[0].findings(engine.card.threshold)
+    found = found[found.probability(Role.ABNORMAL) >= found.probability(Role.ORGANISM)]
     return len(np.unique(touching_pairs(np.tile(centres(found.boxes), 2), boxes[abnormal])[1])) / int(abnormal.sum())
