@@ -68,6 +68,15 @@ def test_no_abnormal_cell_is_taught_as_benign(pools):
     assert len(pools[Pool.HIGH_GRADE]) == cells()[2].sum()
 
 
+def test_lone_marks_come_with_benign_cells_of_their_own_slide(tmp_path):
+    marked = cell_slide(tmp_path / "a.tif")[:2]
+    qupath(tmp_path / "a.geojson", [("LSIL", box) for box in marked])
+    slides = load_data(tmp_path, LabelSettings(), model_mpp=shipped_engine().card.mpp)
+    pools, (_, boxes, abnormal) = find_spots(shipped_engine(), slides, []), cells()
+    benign = np.array([np.tile(spot.place, 2) for pool in (Pool.NORMAL, Pool.UNSUSPECTED) for spot in pools[pool]])
+    assert share_found(boxes[~abnormal], benign) > 0.8 and share_found(boxes[abnormal], benign) == 0
+
+
 def test_a_mask_lies_on_its_nucleus_in_every_pose(pools):
     brush = Brush(np.random.default_rng(0), 64, 0.55)
     for spot, (_, _, radius) in zip(sorted(pools[Pool.OUTLINED], key=lambda s: s.place[0]), NUCLEI, strict=True):

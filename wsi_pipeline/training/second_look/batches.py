@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from wsi_pipeline.core.classes import CellClass
+from wsi_pipeline.core.classes import CellClass, Role
 from wsi_pipeline.models.architecture import LookDesign
 from wsi_pipeline.models.second_look import SecondLook
 from wsi_pipeline.training.specimens.brush import Brush
@@ -55,10 +55,18 @@ class LookLoss(nn.Module):
         self.network = network
         finding = torch.tensor([False, *(each.role.is_finding for each in classes)])
         high = torch.tensor([False, *(each.is_high_grade for each in classes)]) & finding
+        organism = torch.tensor([False, *(each.role == Role.ORGANISM for each in classes)])
+        abnormal = finding & ~organism
+        self.sides: Tensor
         self.roles: Tensor
         self.grades: Tensor
-        self.register_buffer("roles", torch.stack([~finding, finding]).float(), persistent=False)
-        self.register_buffer("grades", torch.stack([~finding, finding & ~high, high]).float(), persistent=False)
+        groups = {
+            "sides": [~finding, finding],
+            "roles": [~finding, organism, abnormal],
+            "grades": [~finding, organism, abnormal & ~high, high],
+        }
+        for name, members in groups.items():
+            self.register_buffer(name, torch.stack(members).float(), persistent=False)
 
     def forward(self, batch: dict[str, Tensor], progress: float) -> dict[str, Tensor]:
         logits, masks, _ = self.network(batch["pixels"])
@@ -69,7 +77,7 @@ class LookLoss(nn.Module):
                 for within in (allowed @ self.roles.T @ self.roles, allowed @ self.grades.T @ self.grades, allowed)
             )
             # Cytologists disagree on borderline cells, so no label is taught as certain.
-            role = role.lerp(-(probabilities @ self.roles.T + 1e-8).log().mean(1), SMOOTHING) * ~batch["allowed"].all(1)
+            role = role.lerp(-(probabilities @ self.sides.T + 1e-8).log().mean(1), SMOOTHING) * ~batch["allowed"].all(1)
             return {"class": (role + 0.5 * grade + 0.3 * exact).mean(), "outline": _outline_loss(masks, batch["masks"])}
 
 

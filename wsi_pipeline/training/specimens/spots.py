@@ -24,6 +24,7 @@ from wsi_pipeline.training.specimens.specimen import Answer
 SURELY_BENIGN_UM2 = 75
 """Outlined fields bear no diagnosis, so a larger or suspect nucleus there teaches only its outline."""
 _SAME_CELL_UM, _APART_UM = 5, 7
+_UNSUSPECTED_SCORE = 0.08
 
 
 class Pool(Enum):
@@ -94,9 +95,16 @@ def _on_slide(engine: Engine, slide: SlideIndex) -> Iterator[tuple[Pool, Spot]]:
         for place, score in zip(found, scores.tolist(), strict=True):
             if score > 0.15:
                 yield Pool.SUSPECT, Spot(slide, place, Answer.UNKNOWN, score)
-        apart = _distances(dark, found[scores > 0.08], canvas) > _APART_UM
+        apart = _distances(dark, found[scores > _UNSUSPECTED_SCORE], canvas) > _APART_UM
         for place, weight in zip(dark[apart], darkness[apart].tolist(), strict=True):
             yield Pool.UNSUSPECTED, Spot(slide, place, Answer.NO_FINDING, weight)
+
+    if labels.findings.any():  # with lone marks alone, all that has this lab's stain would be taught as a finding
+        suspects = np.vstack([marks, found[scores > _UNSUSPECTED_SCORE]])
+        for pool, places in ((Pool.NORMAL, found), (Pool.UNSUSPECTED, dark)):
+            unlabelled = ~shapely.intersects_xy(labels.complete, *places.T)
+            for place in places[unlabelled & (_distances(places, suspects, canvas) > _APART_UM)]:
+                yield pool, Spot(slide, place, Answer.NO_FINDING, 0.1)
 
     is_negative = labels.diagnosis == "negative"
     places = np.vstack([found, dark])
