@@ -176,6 +176,7 @@ def _known_characters() -> frozenset[int]:
     """Registers the fonts. DejaVu comes with Matplotlib, and has the Latin, Greek and Cyrillic scripts."""
     folder = Path(str(distribution("matplotlib").locate_file("matplotlib/mpl-data/fonts/ttf")))
     plain, bold = (TTFont(name, str(folder / f"{name}.ttf")) for name in (_PLAIN, _BOLD))
-    for font in (plain, bold, *map(UnicodeCIDFont, _EAST_ASIAN)):
+    fonts: list[Any] = [plain, bold, *map(UnicodeCIDFont, _EAST_ASIAN)]
+    for font in fonts:
         pdfmetrics.registerFont(font)
     return frozenset(plain.face.charToGlyph.keys() & bold.face.charToGlyph.keys())
