@@ -78,6 +78,7 @@ EXPERIMENTS: dict[str, Experiment] = {
     "resnet-longer": herlev("resnet", **CELL_BUDGET | {"steps": 1000, "average_weights": True}),
     "dinov2": herlev(config=WORKFLOWS / "herlev.toml"),
     "dinov2-seed-1": herlev(config=WORKFLOWS / "herlev.toml", seed=1),
+    "dinov2-168": herlev(config=WORKFLOWS / "herlev.toml", size=168),
     "svm-last-stage": herlev("alexnet-svm", **LAST_STAGE),
     "svm-true-size": herlev("alexnet-svm", framing="scale", **LAST_STAGE),
     "svm-one-turn": herlev("alexnet-svm", turns=1),
