@@ -41,12 +41,23 @@ def confident(found):
 def test_each_device_and_precision_finds_the_same_cells_in_float32(device, dtype):
     tile = cells(1000, 1000)[0]
     expected, expected_probabilities = confident(shipped_engine().detect([tile])[0])
-    boxes, probabilities = engine(torch.device(device), dtype).detect([tile, tile[:, ::-1]])[0]
+    boxes, probabilities = engine(torch.device(device), dtype).detect([tile, tile[:, ::-1], tile])[0]
     nearest = np.abs(expected[:, None] - boxes).max(2).argmin(1)
     assert boxes.dtype == np.float32 and len(expected) > 30
     assert np.median(np.abs(boxes[nearest] - expected)) < 0.1  # bfloat16 boxes would be off by up to 2
     assert share_found(expected, boxes, 2) == 1
     assert np.abs(probabilities[nearest] - expected_probabilities).mean() < 0.01
+
+
+@needs_gpu
+def test_cuda_gives_the_scores_of_the_cpu(tmp_path):
+    index = index_slide(tiff(tmp_path / "a.tif", cells(4000, 1500)[0], 0.5), model_mpp=0.75, tile_size=1000, overlap=96)
+    on_gpu = engine(torch.device("cuda"), torch.bfloat16)
+    expected, found = (detect_slide(each, index)[0] for each in (shipped_engine(), on_gpu))
+    expected = expected.findings(0.3)
+    same = found[np.abs(expected.boxes[:, None] - found.boxes).max(2).argmin(1)]
+    assert len(expected) > 10 and share_found(expected.boxes, same.boxes, 2) == 1
+    assert same.scores == pytest.approx(expected.scores, abs=0.05)
 
 
 def test_a_crowded_tile_keeps_all_its_cells():

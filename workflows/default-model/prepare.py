@@ -96,7 +96,7 @@ def main() -> None:
     for fold, numbers in enumerate(folds):
         folder, left_out, rng = out / f"fold{fold}", {*ABNORMAL_FOLDS[fold], *normal[fold::3]}, random.Random(0)
         write_training(folder, numbers, left_out)
-        write_table(folder / "outlines.csv", OUTLINES_HEADER, [row for row in outlines if row not in outlines[fold::3]])
+        write_table(folder / "outlines.csv", OUTLINES_HEADER, [one for one in outlines if one not in outlines[fold::3]])
         write_table(folder / "outlines-test.csv", OUTLINES_HEADER, outlines[fold::3])
         write_coco(folder / "cric-test.json", cric, numbers)
         (folder / "streaked").mkdir(exist_ok=True)

@@ -1,12 +1,12 @@
 """The networks on PyTorch: for a GPU, and for a model that is being trained."""
 
 import re
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from wsi_pipeline.core.boxes import Floats, Indices
@@ -16,9 +16,11 @@ from wsi_pipeline.models.card import DetectorCard
 from wsi_pipeline.models.detector import Detector
 from wsi_pipeline.models.hardware import strict_float32
 from wsi_pipeline.models.joining import JoinedBatches
+from wsi_pipeline.tiling.canvas import GLASS
 
-_GPU_BATCHES = 3
+_GPU_BATCHES = 2
 """Under way at once, each on its own stream, so that one's copies and waits hide behind another's work."""
+_GPU_CROPS = 96
 _GPU_FAULT = re.compile("CUDA|cuDNN|CUBLAS")
 
 
@@ -31,9 +33,8 @@ class TorchNetworks:
         # A CPU thread is fastest on what fits its cache, a GPU on as much as it can get.
         self.batch_pixels = 1 << (24 if self.on_gpu else 20)
         self._is_finding = torch.tensor([each.role.is_finding for each in card.classes], device=device)
-        self._streams = [torch.cuda.Stream(device) for _ in range(_GPU_BATCHES * self.on_gpu)]
-        self._free_streams = threading.Semaphore(_GPU_BATCHES)
         if self.on_gpu:
+            self._threads = _gpu_threads(torch.cuda.current_device())
             self._joined = JoinedBatches(self._detect, _GPU_BATCHES)
             torch.cuda.synchronize(device)  # the weights must be there before another stream reads them
 
@@ -41,20 +42,31 @@ class TorchNetworks:
         return self._joined(tiles) if self.on_gpu else self._detect(tiles)
 
     def _detect(self, tiles: np.ndarray) -> tuple[Indices, Floats, Floats]:
-        image, boxes, probabilities = self._run(self.detector, tiles, self._is_finding)
-        return image, boxes, probabilities
+        count = 1 << (len(tiles) - 1).bit_length()
+        image, boxes, probabilities = self._run(self.detector, tiles, count, self._is_finding)
+        given = image < len(tiles)
+        return image[given], boxes[given], probabilities[given]
 
     def second_look(self, crops: np.ndarray) -> tuple[Floats, Floats, Floats]:
         if self.detector.second_look is None:
             raise PipelineError("this model has no second look")
-        logits, masks, embeddings = self._run(self.detector.second_look, crops)
+        outputs = self._run(self.detector.second_look, crops, len(crops) + -len(crops) % _GPU_CROPS)
+        logits, masks, embeddings = (each[: len(crops)] for each in outputs)
         return logits, masks, embeddings
 
-    def _run(self, network: nn.Module, images: np.ndarray, *more: Tensor) -> list[np.ndarray]:
+    def _run(self, network: nn.Module, images: np.ndarray, count: int, *more: Tensor) -> list[np.ndarray]:
+        """On a GPU, bare glass fills the batch up to `count`, since cuDNN plans anew for each size of batch."""
+
+        def forward(pixels: Tensor) -> list[np.ndarray]:
+            with torch.inference_mode(), strict_float32(self.dtype):
+                if self.on_gpu:
+                    filling = (0,) * 7 + (count - len(pixels),)
+                    pixels = F.pad(pixels.to(self.device, non_blocking=True), filling, value=GLASS)
+                return [each.cpu().numpy() for each in network(pixels, *more)]
+
         try:
-            pixels = torch.from_numpy(images).pin_memory() if self.on_gpu else torch.from_numpy(images)
-            with self._stream(), torch.inference_mode(), strict_float32(self.dtype):
-                return [each.cpu().numpy() for each in network(pixels.to(self.device, non_blocking=True), *more)]
+            pixels = torch.from_numpy(images)
+            return self._threads.submit(forward, pixels.pin_memory()).result() if self.on_gpu else forward(pixels)
         except torch.OutOfMemoryError:
             pass  # its traceback holds the failed batch's memory
         except RuntimeError as error:
@@ -63,15 +75,13 @@ class TorchNetworks:
             raise
         raise MemoryError("the batch does not fit in the GPU's memory")
 
-    @contextmanager
-    def _stream(self) -> Iterator[None]:
-        if not self.on_gpu:
-            yield
-            return
-        with self._free_streams:
-            stream = self._streams.pop()
-            try:
-                with torch.cuda.stream(stream):
-                    yield
-            finally:
-                self._streams.append(stream)
+
+@cache
+def _gpu_threads(device: int) -> ThreadPoolExecutor:
+    """Only these call the GPU, because PyTorch keeps cuDNN's plans for each thread apart."""
+
+    def take_stream() -> None:
+        torch.cuda.set_device(device)
+        torch.cuda.set_stream(torch.cuda.Stream())
+
+    return ThreadPoolExecutor(_GPU_BATCHES, "gpu", take_stream)

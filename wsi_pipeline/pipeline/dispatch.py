@@ -7,6 +7,7 @@ import queue
 import threading
 import time
 import traceback
+import warnings
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import CancelledError, Future
@@ -22,6 +23,8 @@ from wsi_pipeline.pipeline.settings import checked_card
 
 CRASHES_ALLOWED = 3
 _POLL_SECONDS = 0.5
+# A slide's cells go to a worker once. Dask's advice against that is nothing that a user can follow.
+warnings.filterwarnings("ignore", "Sending large graph", module="distributed.client")
 
 
 class WorkerError(PipelineError):
