@@ -157,8 +157,14 @@ def lbc(bench):
         show("", "CRIC's high-grade sensitivity, change in points", high, min, "+.1f")
 
 
+def marked_and_rest(rng, sheet):
+    """30 of its labels, or half of them if it has under 45."""
+    count = len(sheet.known.boxes)
+    return np.split(rng.permutation(count), [EXAMPLES if count >= 45 else count // 2])
+
+
 def organism(bench):
-    """30 labels of the organism, or half of them if it has under 45, beside 6 of each abnormal class of that lab."""
+    """The marks of the organism stand beside 6 of each abnormal class of that lab."""
     sheets = bench.screened(sets.outside)
     lesions = [each for each in sheets if is_abnormal(each[0].known.classes[0])]
 
@@ -166,9 +172,9 @@ def organism(bench):
         return examples(slide, cells, Labels(slide.known.boxes[rows], slide.known.classes[: len(rows)]))
 
     for slide, cells in (each for each in sheets if not is_abnormal(each[0].known.classes[0])):
-        name, count, named, taken = slide.known.classes[0].name, len(slide.known.boxes), [], []
+        name, named, taken = slide.known.classes[0].name, [], []
         for rng in bench.splits:
-            taught, rest = np.split(rng.permutation(count), [EXAMPLES if count >= 45 else count // 2])
+            taught, rest = marked_and_rest(rng, slide)
             orders = [rng.permutation(len(each.known.boxes)) for each, _ in lesions]
             others = [some(*each, order[:6]) for each, order in zip(lesions, orders, strict=True)]
             ranking = bench.fit([some(slide, cells, taught), *others])
