@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import cv2
 import numpy as np
 import pytest
@@ -58,6 +60,20 @@ def test_cuda_gives_the_scores_of_the_cpu(tmp_path):
     same = found[np.abs(expected.boxes[:, None] - found.boxes).max(2).argmin(1)]
     assert len(expected) > 10 and share_found(expected.boxes, same.boxes, 2) == 1
     assert same.scores == pytest.approx(expected.scores, abs=0.05)
+
+
+def test_a_gpu_meets_few_sizes_of_batch_and_their_filling_changes_nothing(monkeypatch):
+    plain, filled, sizes = engine().networks, engine().networks, []
+    tiles, crops = np.stack([cells(256, 256, seed)[0] for seed in range(3)]), cells(80, 400)[0].reshape(5, 80, 80, 3)
+    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor: tensor)
+    for network in (filled.detector, filled.detector.second_look):
+        network.register_forward_pre_hook(lambda _, given: sizes.append(len(given[0])))
+    with ThreadPoolExecutor(1) as filled._threads:
+        filled.on_gpu = True
+        found = *filled._detect(tiles), *filled.second_look(crops)
+    assert sizes == [4, 96] and len(found[0])
+    for ours, expected in zip(found, (*plain.detect(tiles), *plain.second_look(crops)), strict=True):
+        assert ours == pytest.approx(expected, abs=0.01)
 
 
 def test_a_crowded_tile_keeps_all_its_cells():
