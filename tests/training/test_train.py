@@ -212,7 +212,7 @@ def test_an_organism_from_a_slide_without_abnormal_cells_does_not_take_them_over
     write_pyramid(tmp_path / "data/a.tif", pixels, 0.5)
     qupath(tmp_path / "data/a.geojson", [("Candida", box) for box in yeast])
     options = {"steps": 60, "batch_size": 6, "learning_rate": 6e-4}
-    look = {"steps": 30, "batch_size": 12}
+    look = {"steps": 30, "batch_size": 12, "learning_rate": 4e-4}
     card = train(tmp_path / "data", model := tmp_path / "m.safetensors", second_look=look, **options)
     pixels, yeast, abnormal = with_yeast(1, 0.3)
     found = load_model(model).predict(pixels, mpp=0.5)

@@ -89,8 +89,8 @@ class TrainingPlan:
     processes: int
     loader_workers: int
     outlined: Sequence[OutlinedField] = ()
-    added_rows: tuple[int, ...] = ()
-    """The new classes, counted from 1, if the model keeps its parent's and every marked finding is of a new one."""
+    only_adds_classes: bool = False
+    """The model keeps its parent's classes, and every marked finding is of a new one."""
 
     def part(self, after_look: bool) -> "TrainingPlan":
         """The rounds before the second look's training or after it, with their share of the steps."""
@@ -111,7 +111,6 @@ class TrainingPlan:
             loader_workers=self.loader_workers,
             validations=self.settings.validations,
             replays=self.settings.replays,
-            added_rows=self.added_rows,
         )
 
 
@@ -168,7 +167,7 @@ def make_plan(
 def plan_second_look(plan: TrainingPlan, data: Path) -> tuple[TrainingPlan, LookPlan | None]:
     """The detector's plan with its share of the time, and that of the second look."""
     asked, parent = plan.settings.second_look, DetectorCard.read(plan.parent) if plan.parent else None
-    same_boxes = parent and (plan.added_rows or parent.architecture.anchors == plan.card.architecture.anchors)
+    same_boxes = parent and (plan.only_adds_classes or parent.architecture.anchors == plan.card.architecture.anchors)
     same_cells = parent and same_boxes and parent.classes == plan.card.classes
     inherited = parent.architecture.second_look if parent and same_cells else None
     if asked is False or not (asked or inherited):

@@ -135,7 +135,7 @@ def _supervision(plan: TrainingPlan, number: int, model: _Model | None) -> tuple
         unlabelled=settings.pseudo_labels and teacher is not None,
         near_misses=not plan.correcting,
         specimens=SpecimenCrops(Examples(pools), plan.card.classes, plan.card.mpp),
-        rehearsal=_REHEARSAL * bool(plan.correcting and plan.added_rows),
+        rehearsal=_REHEARSAL * (plan.correcting and plan.only_adds_classes),
         seed=(settings.seed, number + _LATE_SEEDS * after_look, rank()),
     )
     return batches, teacher

@@ -77,13 +77,12 @@ class Run:
     def plan(
         self, slides: Sequence[SlideIndex], held_out: Sequence[SlideIndex], card: DetectorCard, started: float
     ) -> tuple[TrainingPlan, LookPlan | None]:
-        start, keeps_classes, added_rows = self.parent, False, list[int]()
+        start, keeps_classes, only_adds = self.parent, False, False
         if self.parent:
             old = DetectorCard.read(self.parent).classes
             keeps_classes = set(old) <= set(card.classes)
             marked = {each for slide in slides for each in slide.known.classes if each.role.is_finding}
-            if keeps_classes and marked and marked.isdisjoint(old):
-                added_rows = [row for row, each in enumerate(card.classes, 1) if each not in old]
+            only_adds = keeps_classes and bool(marked) and marked.isdisjoint(old)
             if gone := [each.name for each in old if each not in card.classes]:
                 _logger.warning(f"The labels' own classes take the place of the starting model's {', '.join(gone)}.")
             if old != card.classes and (keeps_classes or self._finds_the_labels(self.parent, slides)):
@@ -91,7 +90,7 @@ class Run:
             elif old != card.classes:  # its scores were of other cells
                 card = DetectorCard(**card.model_dump(exclude={"threshold", "calibration"}))
         plan = make_plan(slides, held_out, card, start, self.settings, self.device, started, keeps_classes)
-        return plan_second_look(replace(plan, added_rows=tuple(added_rows)), self.data)
+        return plan_second_look(replace(plan, only_adds_classes=only_adds), self.data)
 
     def train(self, plan: TrainingPlan, look: LookPlan | None) -> DetectorCard:
         _logger.info(describe_plan(plan, look))
