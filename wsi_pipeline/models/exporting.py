@@ -11,7 +11,6 @@ from torch import Tensor, nn
 from torch.export import Dim
 from torchvision.ops import nms
 
-from wsi_pipeline.core.classes import Role
 from wsi_pipeline.core.detections import SCORE_FLOOR
 from wsi_pipeline.core.errors import ModelError, UsageError
 from wsi_pipeline.core.files import atomic_write
@@ -42,7 +41,6 @@ class WholeModel(nn.Module):
         self.detector, self.card, self.shrink = detector, card, round(2 * card.mpp / card.finest_mpp) / 2
         self.mpp, self.multiple = card.mpp / self.shrink, round(SIZE_MULTIPLE * self.shrink)
         self.is_finding = torch.tensor([each.role.is_finding for each in card.classes])
-        self.is_organism = torch.tensor([each.role == Role.ORGANISM for each in card.classes])
         self.ranking = card.ranking and (torch.tensor(card.ranking.weights[:, 0]), float(card.ranking.biases[0]))
 
     def forward(self, image: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -63,7 +61,7 @@ class WholeModel(nn.Module):
                 boxes = boxes + torch.cat([-lost, lost], 1) * at_edge
             boxes, scores, labels = self._examined(self.detector.second_look, design, maps, boxes, odds[rows])
             return boxes.clamp(min=0).minimum(limits), scores, labels
-        return boxes, odds[rows].sigmoid(), self._labels(grades[rows])
+        return boxes, odds[rows].sigmoid(), grades[rows].argmax(1)
 
     def _examined(
         self, look: SecondLook, design: LookDesign, maps: Tensor, boxes: Tensor, odds: Tensor
@@ -89,12 +87,7 @@ class WholeModel(nn.Module):
         boxes = boxes + (design.centring * offsets * is_own).repeat(1, 2)
         nuclei, reach = middles[:count] + offsets, SAME_NUCLEUS_UM / self.mpp
         kept = nms(torch.cat([nuclei - reach, nuclei + reach], 1), odds.sigmoid(), 1 / 3)  # one box for each nucleus
-        return boxes[kept], odds[kept].sigmoid(), self._labels(grades[kept])
-
-    def _labels(self, grades: Tensor) -> Tensor:
-        """As `Detections.finding_columns`."""
-        organisms, abnormal = grades * self.is_organism, grades * ~self.is_organism
-        return torch.where(organisms.sum(1) > abnormal.sum(1), organisms.argmax(1), abnormal.argmax(1))
+        return boxes[kept], odds[kept].sigmoid(), grades[kept].argmax(1)
 
 
 def export_model(model: Path, output: Path) -> dict[str, str]:
