@@ -190,7 +190,7 @@ def organism(bench):
 
 
 def without_organisms(cells):
-    return cells[cells.likeliest(Role.ABNORMAL, Role.ORGANISM) == cells.likeliest(Role.ABNORMAL)]
+    return cells[~cells.is_organism]
 
 
 def negatives(bench):

@@ -42,7 +42,7 @@ def show(given, model, name, rest):
     kept = " | ".join(
         f"{labels_found(found[grade][0], without_organisms(found[grade][1])).mean():.0%}" for grade in ("HSIL", "LSIL")
     )
-    is_organism = np.concatenate([np.isin(cells.findings(0.5).finding_names, [name]) for _, cells in benign])
+    is_organism = np.concatenate([cells.findings(0.5).is_organism for _, cells in benign])
     print(f"| {name} | {named:.0%} | {kept} | {is_organism.sum()}; {(~is_organism).sum()} |", flush=True)
 
 

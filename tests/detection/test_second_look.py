@@ -113,6 +113,13 @@ def test_cells_beyond_the_bound_keep_the_detectors_score(monkeypatch):
     assert np.count_nonzero(~unexamined & (plain.scores >= 0.5)) == 9 < np.count_nonzero(plain.scores >= 0.5)
 
 
+def test_a_crowd_of_organisms_does_not_keep_a_weak_lesion_from_the_second_look():
+    classes, index = (*CLASSES, known_class("Trichomonas")), index_of(cells(200, 200)[0])
+    probabilities = np.array([[0, 0, 0, 0.9]] * 1000 + [[0.5, 0, 0.1, 0]], np.float32)
+    chosen = OwnLook(LookDesign()).choose(Detections(boxes_at(np.zeros((1001, 2))), probabilities, classes), index)
+    assert 1000 in chosen and len(chosen) < 700
+
+
 def test_a_cell_beside_damage_keeps_the_detectors_score(tmp_path):
     cell_slide(tmp_path / "s.tif")
     index = index_slide(tmp_path / "s.tif", **TILING)

@@ -200,25 +200,27 @@ def test_a_few_corrections_are_learned_and_leave_the_rest_of_the_model_as_it_was
     assert (card.threshold, card.calibration) == (shipped.threshold, shipped.calibration)
 
 
-def test_an_organism_from_a_slide_without_abnormal_cells_does_not_take_them_over(tmp_path):
-    def with_yeast(seed, abnormal_share):
-        pixels, boxes, abnormal = cells(900, 700, seed, abnormal_share)
-        pixels, yeast = pixels.copy(), np.tile(centres(boxes[~abnormal][:10]), 2) + np.array([-12, -12, 12, 12])
-        for middle in centres(yeast).round().astype(int).tolist():
-            cv2.circle(pixels, middle, 11, (110, 50, 90), -1)
+def test_organisms_are_named_and_never_take_a_lesion_that_they_were_not_told_from(tmp_path):
+    def with_yeast(seed):
+        pixels, boxes, abnormal = cells(900, 700, seed, 0.3)
+        pixels, yeast = pixels.copy(), np.tile(centres(boxes[~abnormal][:10]), 2) + np.array([-20, -20, 20, 20])
+        for spore in (centres(yeast)[:, None] + 12 * (np.argwhere(np.ones((3, 3))) - 1)).reshape(-1, 2):
+            cv2.circle(pixels, spore.astype(int).tolist(), 4, (190, 30, 40), -1)
         return pixels, yeast, boxes[abnormal]
 
-    pixels, yeast, _ = with_yeast(0, 0)
+    pixels, yeast, look_alikes = with_yeast(0)
     write_pyramid(tmp_path / "data/a.tif", pixels, 0.5)
-    qupath(tmp_path / "data/a.geojson", [("Candida", box) for box in yeast])
+    qupath(
+        tmp_path / "data/a.geojson", [*(("Candida", box) for box in yeast), *(("Herpes", box) for box in look_alikes)]
+    )
     options = {"steps": 60, "batch_size": 6, "learning_rate": 6e-4}
-    look = {"steps": 30, "batch_size": 12, "learning_rate": 4e-4}
+    look = {"steps": 40, "batch_size": 16, "learning_rate": 2e-4}
     card = train(tmp_path / "data", model := tmp_path / "m.safetensors", second_look=look, **options)
-    pixels, yeast, abnormal = with_yeast(1, 0.3)
+    pixels, yeast, abnormal = with_yeast(1)
     found = load_model(model).predict(pixels, mpp=0.5)
-    is_yeast = np.array(found.class_names) == "Candida"
-    assert share_found(yeast, found.boxes[is_yeast]) > 0.7 and share_found(abnormal, found.boxes[~is_yeast]) > 0.8
-    assert card.architecture.second_look == DetectorCard.read(DEFAULT_MODEL).architecture.second_look
+    is_yeast, is_lesion = np.isin(found.class_names, "Candida"), ~np.isin(found.class_names, ["Candida", "Herpes"])
+    assert share_found(yeast, found.boxes[is_yeast]) > 0.7 and share_found(abnormal, found.boxes[is_lesion]) > 0.8
+    assert card.architecture.second_look.yielding == ("Candida", "Herpes")
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("wsi_pipeline.training.rounds._REHEARSAL", 0)

@@ -10,7 +10,6 @@ import numpy as np
 
 from wsi_pipeline.api.gathering import gathered
 from wsi_pipeline.api.run import run
-from wsi_pipeline.core.classes import Role
 from wsi_pipeline.core.detections import SCORE_FLOOR
 from wsi_pipeline.core.errors import PipelineError, UsageError
 from wsi_pipeline.detection.ranking import ranked
@@ -73,8 +72,7 @@ def aim_threshold(
         for slide in found:
             if slide.labels.diagnosis == "abnormal":
                 cells, cases = ranked(slide.cells, ranking), patients[slide.patient]
-                is_lesion = cells.likeliest(Role.ABNORMAL, Role.ORGANISM) == cells.likeliest(Role.ABNORMAL)
-                cases[slide.case] = float(cells.scores[is_lesion].max(initial=cases[slide.case]))
+                cases[slide.case] = float(cells.scores[~cells.is_organism].max(initial=cases[slide.case]))
                 fingerprints.append(slide.fingerprint)
     score = score_for_sensitivity(np.array([min(cases.values()) for cases in patients.values()]), sensitivity)
     if score is None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from wsi_pipeline.classifiers.card import ClassifierCard, Design
 from wsi_pipeline.core.boxes import Boxes, Floats, Indices
-from wsi_pipeline.core.classes import Role, known_class, name_key
+from wsi_pipeline.core.classes import known_class, name_key
 from wsi_pipeline.core.detections import SCORE_FLOOR, Detections
 from wsi_pipeline.core.errors import ModelError
 from wsi_pipeline.detection.looks import Opinions
@@ -53,7 +53,7 @@ class Refiner:
         return crop_of(self._card.design)
 
     def choose(self, cells: Detections, index: SlideIndex) -> Indices:
-        is_lesion = (cells.probability(Role.ABNORMAL) > cells.probability(Role.ORGANISM)) & ~cells.is_group
+        is_lesion = ~cells.is_organism & ~cells.is_group
         rows = cells.finding_rows(SCORE_FLOOR)
         return rows[is_lesion[rows]][:TOP_CELLS]
 

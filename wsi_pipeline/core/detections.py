@@ -80,8 +80,19 @@ class Detections:
         return self.probability(Role.ABNORMAL, Role.ORGANISM)
 
     @property
+    def is_organism(self) -> Flags:
+        """Against all abnormal classes together, so that doubt between grades never makes an organism of a lesion."""
+        return self.probability(Role.ORGANISM) > self.probability(Role.ABNORMAL)
+
+    @property
+    def finding_columns(self) -> Indices:
+        """For each cell, the position in `classes` of its name as a finding."""
+        organisms_only = all(each.role != Role.ABNORMAL for each in self.classes)
+        return np.where(self.is_organism | organisms_only, self.likeliest(Role.ORGANISM), self.likeliest(Role.ABNORMAL))
+
+    @property
     def finding_names(self) -> list[str]:
-        return [self.classes[column].name for column in self.likeliest(Role.ABNORMAL, Role.ORGANISM).tolist()]
+        return [self.classes[column].name for column in self.finding_columns.tolist()]
 
     @property
     def is_group(self) -> Flags:

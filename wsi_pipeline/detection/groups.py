@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 
 from wsi_pipeline.core.boxes import close_pairs
-from wsi_pipeline.core.classes import Role
 from wsi_pipeline.core.detections import Detections
 from wsi_pipeline.core.graphs import connected
 
@@ -18,7 +17,7 @@ _REACH = 1.35
 def with_groups(cells: Detections, places: np.ndarray) -> Detections:
     """`cells`, and after them a row for each group, with its nuclei's mean probabilities. `places` are in µm."""
     is_high = np.array([cell_class.is_high_grade for cell_class in cells.classes])
-    suspect = is_high[cells.likeliest(Role.ABNORMAL, Role.ORGANISM)] & (cells.scores >= MEMBER_SCORE)
+    suspect = is_high[cells.finding_columns] & (cells.scores >= MEMBER_SCORE)
     rows = np.flatnonzero(suspect & np.isfinite(cells.nuclear_areas))
     first, second = close_pairs(places[rows], _REACH * np.sqrt(cells.nuclear_areas[rows] / np.pi))
     groups = []

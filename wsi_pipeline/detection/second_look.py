@@ -8,12 +8,19 @@ import numpy as np
 from wsi_pipeline.core.boxes import Boxes, Flags, Floats, Indices, as_boxes, centres, close_pairs, sizes
 from wsi_pipeline.core.classes import CellClass, Role
 from wsi_pipeline.core.detections import Detections, Examined
-from wsi_pipeline.detection.calibration import logit, with_score
+from wsi_pipeline.detection.calibration import with_score
 from wsi_pipeline.detection.crops import crop_windows, evenly_spaced
 from wsi_pipeline.detection.groups import with_groups
 from wsi_pipeline.detection.looks import Look, Opinions
-from wsi_pipeline.models.architecture import AT_EDGE_UM, CANDIDATE_SCORE, MAX_CENTRING_UM, SAME_NUCLEUS_UM, LookDesign
+from wsi_pipeline.models.architecture import (
+    AT_EDGE_UM,
+    CANDIDATE_SCORE,
+    MAX_CENTRING_UM,
+    SAME_NUCLEUS_UM,
+    LookDesign,
+)
 from wsi_pipeline.models.card import DetectorCard
+from wsi_pipeline.models.two_stages import finding_odds, look_probabilities
 from wsi_pipeline.tiling.canvas import Canvas
 from wsi_pipeline.tiling.index import SlideIndex
 
@@ -21,7 +28,7 @@ if TYPE_CHECKING:
     from wsi_pipeline.detection.local_engine import LocalEngine
 
 MIN_BUDGET, BUDGET_PER_MM2 = 300, 30
-"""So many candidates are examined at most, the detector's highest first."""
+"""So many candidates are examined at most, the detector's highest first, and as many again if organisms fill those."""
 REFERENCE_CELLS, _SURELY_NORMAL = 48, 0.7
 MIN_NUCLEUS_UM2 = 4
 _SECOND_VIEW_WEIGHT = 0.25
@@ -38,7 +45,11 @@ class OwnLook:
 
     def choose(self, cells: Detections, index: SlideIndex) -> Indices:
         budget = 0 if self.references_only else round(MIN_BUDGET + BUDGET_PER_MM2 * index.mm2)
-        return np.union1d(cells.finding_rows(CANDIDATE_SCORE)[:budget], _reference_rows(cells))
+        candidates = cells[rows := cells.finding_rows(CANDIDATE_SCORE)]
+        # Organisms may be thousands, and must not use up the lesions' share.
+        otherwise = candidates.probability(Role.ABNORMAL) / (1 - candidates.probability(Role.ORGANISM)).clip(1e-6)
+        lesions = rows[np.argsort(-otherwise, kind="stable")]
+        return np.unique(np.concatenate([rows[:budget], lesions[:budget], _reference_rows(cells)]))
 
     def aim(self, boxes: Boxes, canvas: Canvas) -> Boxes:
         return _uncut(boxes, canvas) if self.design.centring else boxes
@@ -46,7 +57,7 @@ class OwnLook:
     def examine(self, crops: np.ndarray, engine: "LocalEngine") -> Opinions:
         logits, masks, embeddings = engine.second_look(crops)
         odds = np.exp(logits - logits.max(1, keepdims=True))
-        probabilities = odds[:, 1:] / odds.sum(1, keepdims=True)
+        probabilities = look_probabilities(odds, engine.card.classes, self.design)
         return Opinions(probabilities, embeddings.astype(np.float16), measure_nuclei(masks, self.design))
 
     def regrade(self, cells: Detections, rows: Indices, opinions: Opinions, index: SlideIndex) -> Detections:
@@ -81,10 +92,10 @@ def own_looks(card: DetectorCard) -> list[Look]:
 def joined(detector: Floats, look: Floats, classes: tuple[CellClass, ...], design: LookDesign) -> Floats:
     """Both networks give the score, the second look the grade, and the detector what else the box may hold."""
     is_finding = np.array([cell_class.role.is_finding for cell_class in classes])
-    first, second = (logit(each[:, is_finding].sum(1, keepdims=True)) for each in (detector, look))
     grades = (look + 1e-30) / (look + 1e-30)[:, is_finding].sum(1, keepdims=True)
-    second += np.log(grades @ np.array(design.class_weights(classes))[:, None])
-    score = 1 / (1 + np.exp(-design.detector_weight * first - design.weight * second - design.shift))
+    first, second = detector.astype(np.float64), look.astype(np.float64)
+    odds = finding_odds(first[:, is_finding].sum(1), first, second, classes, design)[:, None]
+    score = odds / (1 + odds)
     return np.asarray(np.where(is_finding, grades * score, with_score(detector, is_finding, score)), np.float32)
 
 

@@ -1,12 +1,10 @@
 """The shape of a detector, as plain data."""
 
 import math
-from collections.abc import Sequence
 from typing import Literal
 
 from pydantic import Field
 
-from wsi_pipeline.core.classes import CellClass, Role
 from wsi_pipeline.core.settings import Strict
 
 Anchor = tuple[float, float]
@@ -51,18 +49,13 @@ class LookDesign(Strict):
     """In the second look's odds. Low-grade labels are the least sure, and their cells the least urgent."""
     centring: float = Field(default=0, ge=0, le=1)
     """For boxes that are squares around a nucleus: how far each moves towards the middle of the outlined one."""
+    yielding: tuple[str, ...] = ()
+    """Organisms that were taught with no lesion beside them. They never take a cell that is abnormal without them."""
 
     @property
     def network(self) -> tuple[object, ...]:
         """All that its weights depend on."""
         return self.backbone, self.crop_size, self.mpp, self.embedding_width
-
-    def class_weights(self, classes: Sequence[CellClass]) -> list[float]:
-        """How much each class counts in the second look's odds of a finding."""
-        return [
-            self.low_grade_weight if each.role == Role.ABNORMAL and not each.is_high_grade else each.role.is_finding
-            for each in classes
-        ]
 
 
 class Architecture(Strict):

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.export import Dim
 from torchvision.ops import nms
 
+from wsi_pipeline.core.classes import Role
 from wsi_pipeline.core.detections import SCORE_FLOOR
 from wsi_pipeline.core.errors import ModelError, UsageError
 from wsi_pipeline.core.files import atomic_write
@@ -27,6 +28,7 @@ from wsi_pipeline.models.detector import Detector
 from wsi_pipeline.models.heads import align
 from wsi_pipeline.models.second_look import SecondLook
 from wsi_pipeline.models.tracing import OPSET, without_source_paths
+from wsi_pipeline.models.two_stages import finding_odds, look_probabilities
 from wsi_pipeline.models.weights import load_detector
 from wsi_pipeline.tiling.canvas import GLASS
 
@@ -41,6 +43,7 @@ class WholeModel(nn.Module):
         self.detector, self.card, self.shrink = detector, card, round(2 * card.mpp / card.finest_mpp) / 2
         self.mpp, self.multiple = card.mpp / self.shrink, round(SIZE_MULTIPLE * self.shrink)
         self.is_finding = torch.tensor([each.role.is_finding for each in card.classes])
+        self.is_organism = torch.tensor([each.role == Role.ORGANISM for each in card.classes])
         self.ranking = card.ranking and (torch.tensor(card.ranking.weights[:, 0]), float(card.ranking.biases[0]))
 
     def forward(self, image: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -59,23 +62,22 @@ class WholeModel(nn.Module):
                 sides, at_edge = boxes[:, 2:] - boxes[:, :2], (boxes - limits * _FAR).abs() < AT_EDGE_UM / self.mpp
                 lost = sides.max(1, keepdim=True).values - sides
                 boxes = boxes + torch.cat([-lost, lost], 1) * at_edge
-            boxes, scores, labels = self._examined(self.detector.second_look, design, maps, boxes, odds[rows])
+            look = self.detector.second_look
+            boxes, scores, labels = self._examined(look, design, maps, boxes, odds[rows], grades[rows])
             return boxes.clamp(min=0).minimum(limits), scores, labels
-        return boxes, odds[rows].sigmoid(), grades[rows].argmax(1)
+        return boxes, odds[rows].sigmoid(), self._labels(grades[rows])
 
     def _examined(
-        self, look: SecondLook, design: LookDesign, maps: Tensor, boxes: Tensor, odds: Tensor
+        self, look: SecondLook, design: LookDesign, maps: Tensor, boxes: Tensor, odds: Tensor, proposed: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
         half, count = design.crop_size * design.mpp / self.mpp / 2, boxes.shape[0]
         middles = torch.cat([(boxes[:, :2] + boxes[:, 2:]) / 2, torch.zeros(2, 2)])  # a batch may not be empty
         squares = torch.cat([middles - half, middles + half], 1) + 1
         crops = align(F.pad(maps - GLASS, (1, 1, 1, 1)), torch.zeros(count + 2), squares, design.crop_size) + GLASS
         logits, masks, embeddings = (each[:count] for each in look(crops.permute(0, 2, 3, 1).contiguous()))
-        grades = (logits.softmax(1)[:, 1:] + 1e-30) * self.is_finding
-        counted = (grades * torch.tensor(design.class_weights(self.card.classes))).sum(1) / grades.sum(1)
-        odds = (
-            design.detector_weight * odds + design.weight * (grades.sum(1).logit(_TINY) + counted.log()) + design.shift
-        )
+        probabilities = look_probabilities(logits.softmax(1), self.card.classes, design)
+        odds = finding_odds(odds.sigmoid(), proposed, probabilities, self.card.classes, design).log()
+        grades = (probabilities + 1e-30) * self.is_finding
         if self.ranking:
             odds = odds + (embeddings * self.ranking[0]).sum(1) + self.ranking[1]
 
@@ -87,7 +89,12 @@ class WholeModel(nn.Module):
         boxes = boxes + (design.centring * offsets * is_own).repeat(1, 2)
         nuclei, reach = middles[:count] + offsets, SAME_NUCLEUS_UM / self.mpp
         kept = nms(torch.cat([nuclei - reach, nuclei + reach], 1), odds.sigmoid(), 1 / 3)  # one box for each nucleus
-        return boxes[kept], odds[kept].sigmoid(), grades[kept].argmax(1)
+        return boxes[kept], odds[kept].sigmoid(), self._labels(grades[kept])
+
+    def _labels(self, grades: Tensor) -> Tensor:
+        """As `Detections.finding_columns`."""
+        organisms, abnormal = grades * self.is_organism, grades * ~self.is_organism
+        return torch.where(organisms.sum(1) > abnormal.sum(1), organisms.argmax(1), abnormal.argmax(1))
 
 
 def export_model(model: Path, output: Path) -> dict[str, str]:

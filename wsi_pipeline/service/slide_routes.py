@@ -12,7 +12,7 @@ from fastapi.responses import FileResponse, JSONResponse, StreamingResponse
 from filelock import Timeout
 from pydantic import TypeAdapter
 
-from wsi_pipeline.core.classes import Role, class_colour
+from wsi_pipeline.core.classes import class_colour
 from wsi_pipeline.core.detections import SCORE_FLOOR
 from wsi_pipeline.core.errors import PipelineError
 from wsi_pipeline.core.text import encodable
@@ -96,7 +96,7 @@ def slide_routes(site: Site) -> APIRouter:
         """Every candidate, highest first, as six little-endian float32: x0, y0, x1, y1, score, class number."""
         result = site.result(slide)
         found = result.cells.cells.findings(SCORE_FLOOR)
-        rows = np.column_stack([found.boxes, found.scores, found.likeliest(Role.ABNORMAL, Role.ORGANISM)])
+        rows = np.column_stack([found.boxes, found.scores, found.finding_columns])
         headers = {"Result-Key": result.cells.facts.key}
         return Response(rows.astype("<f4").tobytes(), media_type="application/octet-stream", headers=headers)
 

@@ -83,7 +83,7 @@ class Specimen:
     def _table(self, slide: int, result: OpenResult, rows: Indices) -> Floats:
         cells, names = result.cells.cells[rows], [each.name for each in self.classes]
         is_normal = np.isin(rows, [p.row for r in self.gallery if r.key == NORMAL for p in r.picks if p.slide == slide])
-        likeliest = np.where(is_normal, cells.likeliest(Role.NORMAL), cells.likeliest(Role.ABNORMAL, Role.ORGANISM))
+        likeliest = np.where(is_normal, cells.likeliest(Role.NORMAL), cells.finding_columns)
         shared = np.array([names.index(each.name) for each in cells.classes])[likeliest]
         ratios = cells.nuclear_areas / (self._normal_area or np.nan)
         return np.column_stack([cells.boxes, cells.scores, shared, np.full(len(cells), slide), ratios]).astype("<f4")

@@ -128,6 +128,18 @@ def _classes(slides: Sequence[SlideIndex], inherited: Sequence[CellClass]) -> tu
     return classes
 
 
+def marked_findings(slides: Sequence[SlideIndex]) -> set[CellClass]:
+    return {each for slide in slides for each in slide.known.classes if each.role.is_finding}
+
+
+def lone_organisms(slides: Sequence[SlideIndex], parent: DetectorCard) -> tuple[CellClass, ...]:
+    """Those that are marked with no lesion beside them, for a second look that knows lesions and is to keep them."""
+    marked = marked_findings(slides)
+    knows_lesions = parent.architecture.second_look and any(each.role == Role.ABNORMAL for each in parent.classes)
+    are_alone = knows_lesions and all(each.role == Role.ORGANISM for each in marked)
+    return tuple(sorted(marked, key=lambda each: each.name)) if are_alone else ()
+
+
 def _is_specific(cell_class: CellClass) -> bool:
     return known_class(cell_class.name) is not None and not cell_class.is_generic
 

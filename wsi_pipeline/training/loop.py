@@ -123,7 +123,7 @@ class _Trainer[Network: nn.Module]:
         objective.to(schedule.device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
         self.network, self.schedule = network, schedule
         self.averaged = copy.deepcopy(network).eval().requires_grad_(False)
-        self.optimizer = schedule.optimizer(network.parameters())
+        self.optimizer = schedule.optimizer(network)
         self.scaler = torch.GradScaler(schedule.device.type, enabled=schedule.dtype == torch.float16)
         self.objective = objective
         if dist.is_initialized():
@@ -137,7 +137,7 @@ class _Trainer[Network: nn.Module]:
         schedule, settings = self.schedule, self.schedule.optimisation
         torch.manual_seed(hash((settings.seed, number)) % 2**63)
         for group in self.optimizer.param_groups:
-            group["lr"] = schedule.rate(progress)
+            group["lr"] = schedule.rate(progress) * group["boost"]
         with strict_float32(schedule.dtype):
             with mixed_precision(self.network, schedule.device, schedule.dtype):
                 losses = self.objective(batch, progress)

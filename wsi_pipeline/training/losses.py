@@ -51,6 +51,7 @@ class DetectionLoss(nn.Module):
         background = torch.tensor([True] + [False] * len(classes))
         finding = torch.tensor([False] + [cell_class.role.is_finding for cell_class in classes])
         self.has_normals = any(cell_class.role == Role.NORMAL for cell_class in classes)
+        self.has_organisms = any(cell_class.role == Role.ORGANISM for cell_class in classes)
         own = torch.eye(len(classes) + 1, dtype=torch.bool)[1:]
         grades = [torch.from_numpy(allowed_classes(grade, classes)) for grade in GRADES]
         known = teacher.classes if teacher else []
@@ -58,7 +59,9 @@ class DetectionLoss(nn.Module):
         self.by_region: Tensor
         self.groups: Tensor
         self.from_teacher: Tensor
+        self.no_organism: Tensor
         tables = {
+            "no_organism": torch.tensor([True] + [cell_class.role != Role.ORGANISM for cell_class in classes]),
             "by_code": torch.vstack([own, *grades, background, ~finding, finding]),  # negative codes count from the end
             "by_region": torch.vstack([torch.ones_like(finding), ~finding, background]),
             "groups": torch.vstack([background, ~finding & ~background, finding]).float(),
@@ -144,6 +147,7 @@ class DetectionLoss(nn.Module):
             coarse = -log_probability.masked_fill(allowed.float() @ self.groups.T @ self.groups == 0, -1e4).logsumexp(1)
             # Cytologists disagree on borderline cells, so no label is taught as certain.
             coarse = coarse.lerp(-(log_probability.exp() @ self.groups.T + 1e-9).log().mean(1), SMOOTHING)
+            coarse = coarse * ~allowed.all(1)  # where there is no label, smoothing would only lift every weak score
             if self.teacher and teacher_maps:
                 with torch.no_grad():
                     soft_labels = (
@@ -158,12 +162,19 @@ class DetectionLoss(nn.Module):
                 fine = -(within * log_probability).sum(1)
                 fine = fine * (1 - share) - 2 * share * (soft_labels * log_probability).sum(1)
                 coarse = coarse * (1 - share)
+                if self.teacher.holds_unlabelled and self.has_organisms:
+                    fine = fine + self._drift(logits, soft_labels) * ~(allowed & self.no_organism).any(1)
             regressed = (positive | (overlap >= REGRESSION_IOU)) & (code > NO_FINDING)
             error = ((deltas - encode_boxes(truth, boxes)) / self.network.box_head.delta_scale).abs().sum(1)
         return {
             "class": ((fine + coarse) * counted).sum() / counted.sum().clamp(min=1),
             "box": 0.25 * (error * regressed).sum() / regressed.sum().clamp(min=1),
         }
+
+    def _drift(self, logits: Tensor, soft_labels: Tensor) -> Tensor:
+        """From the teacher's answer to what each box would be if it were no organism."""
+        otherwise = logits.masked_fill(~self.no_organism, -1e4).log_softmax(1)
+        return -(F.normalize((soft_labels + 1e-8) * self.no_organism, 1) * otherwise).sum(1)
 
 
 def _sample_proposals(batch: dict[str, Tensor], logits: Tensor, decoded: Tensor) -> Tensor:

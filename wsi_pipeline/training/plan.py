@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from wsi_pipeline.core.boxes import centred_in
+from wsi_pipeline.core.classes import CellClass
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.core.machine import usable_cores
 from wsi_pipeline.datasets.split import MIN_GROUPS
@@ -18,7 +19,7 @@ from wsi_pipeline.models.architecture import LookDesign
 from wsi_pipeline.models.card import UNCALIBRATED, DetectorCard
 from wsi_pipeline.models.hardware import choose_dtype
 from wsi_pipeline.tiling.index import SlideIndex
-from wsi_pipeline.training.design import crop_size_for, square_side
+from wsi_pipeline.training.design import crop_size_for, lone_organisms, marked_findings, square_side
 from wsi_pipeline.training.options import Options
 from wsi_pipeline.training.schedule import Schedule, spare_cores
 from wsi_pipeline.training.settings import LookSettings, Round, TrainSettings
@@ -90,7 +91,9 @@ class TrainingPlan:
     loader_workers: int
     outlined: Sequence[OutlinedField] = ()
     only_adds_classes: bool = False
-    """The model keeps its parent's classes, and every marked finding is of a new one."""
+    """The model keeps its parent's classes, and no marked finding is of the parent's abnormal ones."""
+    lone_organisms: tuple[CellClass, ...] = ()
+    """Those that an inherited second look is to learn with no lesion marked beside them."""
 
     def part(self, after_look: bool) -> "TrainingPlan":
         """The rounds before the second look's training or after it, with their share of the steps."""
@@ -111,6 +114,7 @@ class TrainingPlan:
             loader_workers=self.loader_workers,
             validations=self.settings.validations,
             replays=self.settings.replays,
+            organism_rows=tuple(self.card.classes.index(each) + 1 for each in self.lone_organisms),
         )
 
 
@@ -181,6 +185,13 @@ def plan_second_look(plan: TrainingPlan, data: Path) -> tuple[TrainingPlan, Look
     for slide in plan.train:
         slide.require_detail(design.mpp)
     is_new = inherited is None or design.network != inherited.network
+    if parent and inherited and not is_new:
+        plan = replace(plan, lone_organisms=lone_organisms(plan.train, parent))
+        marked = {each.name for each in marked_findings(plan.train)}
+        if names := " or ".join(each.name for each in plan.lone_organisms):
+            _logger.info(f"No lesion is marked, so a cell that looks abnormal will never be called {names}.")
+        yielding = set(inherited.yielding) - marked | {each.name for each in plan.lone_organisms}
+        design = design.model_copy(update={"yielding": tuple(sorted(yielding))})
     table = settings.outlines and (data if data.is_dir() else data.parent) / settings.outlines
     look = LookPlan(
         design=design,

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from wsi_pipeline.core.classes import Role
 from wsi_pipeline.core.errors import FileError
 from wsi_pipeline.detection.engine import Engine
 from wsi_pipeline.detection.whole import detect_slide
@@ -22,8 +23,16 @@ from wsi_pipeline.models.hardware import choose_dtype
 from wsi_pipeline.models.weights import load_detector, save_model
 from wsi_pipeline.tiling.index import SlideIndex
 from wsi_pipeline.training.adapting import choose_ranking, write_adapted
+from wsi_pipeline.training.design import marked_findings
 from wsi_pipeline.training.logbook import logged_progress
-from wsi_pipeline.training.plan import NO_VALIDATION, LookPlan, TrainingPlan, describe_plan, make_plan, plan_second_look
+from wsi_pipeline.training.plan import (
+    NO_VALIDATION,
+    LookPlan,
+    TrainingPlan,
+    describe_plan,
+    make_plan,
+    plan_second_look,
+)
 from wsi_pipeline.training.processes import train_in_processes
 from wsi_pipeline.training.provenance import new_provenance, with_verdict
 from wsi_pipeline.training.renaming import write_with_classes
@@ -79,10 +88,9 @@ class Run:
     ) -> tuple[TrainingPlan, LookPlan | None]:
         start, keeps_classes, only_adds = self.parent, False, False
         if self.parent:
-            old = DetectorCard.read(self.parent).classes
-            keeps_classes = set(old) <= set(card.classes)
-            marked = {each for slide in slides for each in slide.known.classes if each.role.is_finding}
-            only_adds = keeps_classes and bool(marked) and marked.isdisjoint(old)
+            old, marked = DetectorCard.read(self.parent).classes, marked_findings(slides)
+            keeps_classes, lesions = set(old) <= set(card.classes), {each for each in old if each.role == Role.ABNORMAL}
+            only_adds = keeps_classes and bool(marked) and marked.isdisjoint(lesions or old)
             if gone := [each.name for each in old if each not in card.classes]:
                 _logger.warning(f"The labels' own classes take the place of the starting model's {', '.join(gone)}.")
             if old != card.classes and (keeps_classes or self._finds_the_labels(self.parent, slides)):

@@ -1,7 +1,7 @@
 """One fit of one network, with nothing left open."""
 
 import math
-from collections.abc import Iterable
+from collections import defaultdict
 from dataclasses import dataclass
 
 import torch
@@ -9,6 +9,9 @@ from torch import nn
 
 from wsi_pipeline.core.machine import usable_cores
 from wsi_pipeline.training.settings import Optimisation
+
+_ORGANISM_BOOST = 20
+"""At the rate of a correction, a new organism would hardly be learned."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +26,8 @@ class Schedule:
     loader_workers: int
     validations: int = 1
     replays: int = 0
+    organism_rows: tuple[int, ...] = ()
+    """Of the layers that give the classes. If there are any, they learn faster, and the other rows stay as they are."""
 
     def progress(self, step: int, seconds: float, reserve: float) -> float:
         """From 0 to 1, leaving `reserve` seconds for the last validation."""
@@ -35,11 +40,21 @@ class Schedule:
             return rate * 0.5 ** int(progress / settings.halving_period)
         return rate * (0.505 + 0.495 * math.cos(math.pi * progress)) if settings.decay == "cosine" else rate
 
-    def optimizer(self, parameters: Iterable[nn.Parameter]) -> torch.optim.Optimizer:
-        settings, trained = self.optimisation, [parameter for parameter in parameters if parameter.requires_grad]
+    def optimizer(self, network: nn.Module) -> torch.optim.Optimizer:
+        """Each group's `boost` is to multiply the rate."""
+        settings, members = self.optimisation, defaultdict(list)
+        for name, parameter in network.named_parameters():
+            if self.organism_rows and "classify" in name.split("."):
+                members[0.0, _ORGANISM_BOOST].append(parameter)
+            elif parameter.requires_grad:
+                members[settings.weight_decay * (parameter.ndim > 1), 1].append(parameter)
+        for parameter in members.get((0.0, _ORGANISM_BOOST), ()):
+            is_organism = torch.zeros_like(parameter)
+            is_organism[list(self.organism_rows)] = 1
+            parameter.register_hook(is_organism.mul)
         groups = [
-            {"params": [p for p in trained if p.ndim > 1], "weight_decay": settings.weight_decay},
-            {"params": [p for p in trained if p.ndim <= 1], "weight_decay": 0.0},
+            {"params": members[decay, boost], "weight_decay": decay, "boost": boost}
+            for decay, boost in sorted(members, reverse=True)
         ]
         if settings.optimizer == "sgd":
             return torch.optim.SGD(groups, momentum=settings.momentum, fused=True)

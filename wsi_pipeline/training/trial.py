@@ -74,5 +74,5 @@ def _drawn_sensitivity(engine: AnyEngine) -> float:
     pixels, boxes, abnormal = draw_cells(_DRAWN_SIDE, _DRAWN_SIDE, abnormal_share=0.5)
     index = index_pixels(pixels, model_mpp=engine.card.mpp, tile_size=1000, overlap=96, mpp=_DRAWN_MPP)
     found = detect_slide(engine, index)[0].findings(engine.card.threshold)
-    found = found[found.probability(Role.ABNORMAL) >= found.probability(Role.ORGANISM)]
+    found = found[~found.is_organism]
     return len(np.unique(touching_pairs(np.tile(centres(found.boxes), 2), boxes[abnormal])[1])) / int(abnormal.sum())

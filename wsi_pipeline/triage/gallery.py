@@ -135,7 +135,7 @@ def _pools(slides: Sequence[SlideCells], min_score: float) -> dict[str, _Pool]:
         cells, canvas, scores = slide.cells, slide.facts.canvas, slide.cells.scores
         places = centres(cells.boxes) * np.array(canvas.slide_mpp) + (number * _SLIDES_APART_UM, 0)
         names = np.array([name_numbers.setdefault(each.name, len(name_numbers)) for each in cells.classes])
-        names = names[cells.likeliest(Role.ABNORMAL, Role.ORGANISM)]
+        names = names[cells.finding_columns]
         for key, belongs in _kinds(cells, min_score).items():
             rows = np.flatnonzero(belongs)
             merits = _typicality(slide, usual_area)[rows] if key == NORMAL else logit(scores[rows])
@@ -147,19 +147,18 @@ def _pools(slides: Sequence[SlideCells], min_score: float) -> dict[str, _Pool]:
 
 def _kinds(cells: Detections, min_score: float) -> dict[str, Flags]:
     """The cells of each row that this model can fill."""
-    roles = np.array([each.role for each in cells.classes])
+    roles = {each.role for each in cells.classes}
     is_candidate = cells.scores >= min(min_score, LOWEST_SHOWN)
-    is_organism = roles[cells.likeliest(Role.ABNORMAL, Role.ORGANISM)] == Role.ORGANISM
-    abnormal, is_high = is_candidate & ~cells.is_group & ~is_organism, weighs_as_high_grade(cells)
+    abnormal, is_high = is_candidate & ~cells.is_group & ~cells.is_organism, weighs_as_high_grade(cells)
     kinds: dict[str, Flags] = {}
     if is_graded(cells):
         kinds |= {"high_grade": abnormal & is_high, "low_grade": abnormal & ~is_high}
     elif Role.ABNORMAL in roles:
         kinds["abnormal"] = abnormal
     if is_graded(cells) and cells.group_sizes is not None:
-        kinds["groups"] = is_candidate & cells.is_group & ~is_organism
+        kinds["groups"] = is_candidate & cells.is_group & ~cells.is_organism
     if Role.ORGANISM in roles:
-        kinds["organisms"] = is_candidate & is_organism
+        kinds["organisms"] = is_candidate & cells.is_organism
     if Role.NORMAL in roles:
         kinds[NORMAL] = ~is_candidate & cells.is_cell & (cells.probability(Role.NORMAL) >= 0.5)
     return kinds

@@ -1,5 +1,6 @@
 """Batches of examples, and the loss on them."""
 
+import copy
 from collections.abc import Sequence
 
 import cv2
@@ -19,6 +20,7 @@ from wsi_pipeline.training.specimens.spots import Pools
 SMOOTHING = 0.04
 OFF_CENTRE_UM = 1.3
 _UNKNOWN = -1
+_DRIFT_WEIGHT = 4
 
 
 class LookBatches(torch.utils.data.Dataset[dict[str, Tensor]]):
@@ -79,6 +81,28 @@ class LookLoss(nn.Module):
             # Cytologists disagree on borderline cells, so no label is taught as certain.
             role = role.lerp(-(probabilities @ self.sides.T + 1e-8).log().mean(1), SMOOTHING) * ~batch["allowed"].all(1)
             return {"class": (role + 0.5 * grade + 0.3 * exact).mean(), "outline": _outline_loss(masks, batch["masks"])}
+
+
+class OrganismLoss(nn.Module):
+    """Whether a crop shows one of the organisms. Among all other classes, the network is to answer as it did before."""
+
+    def __init__(self, network: SecondLook, rows: Sequence[int]) -> None:
+        super().__init__()
+        self.network, self.before = network, copy.deepcopy(network).requires_grad_(False)
+        self.others = [row for row in range(network.classify.out_features) if row not in rows]
+
+    def forward(self, batch: dict[str, Tensor], progress: float) -> dict[str, Tensor]:
+        logits, masks, _ = self.network(batch["pixels"])
+        before = self.before.eval()(batch["pixels"]).logits
+        with torch.autocast(logits.device.type, enabled=False):
+            allowed = batch["allowed"].clone()
+            allowed[:, self.others] = allowed[:, self.others].any(1, keepdim=True)
+            now, then = (each[:, self.others].log_softmax(1) for each in (logits, before))
+            return {
+                "class": -logits.log_softmax(1).masked_fill(~allowed, -1e4).logsumexp(1).mean(),
+                "drift": _DRIFT_WEIGHT * F.kl_div(now, then, reduction="batchmean", log_target=True),
+                "outline": _outline_loss(masks, batch["masks"]),
+            }
 
 
 def _outline_loss(logits: Tensor, wanted: Tensor) -> Tensor:

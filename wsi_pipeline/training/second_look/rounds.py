@@ -19,7 +19,7 @@ from wsi_pipeline.training.plan import LookPlan, TrainingPlan
 from wsi_pipeline.training.resuming import ROUND_MODEL, save_round
 from wsi_pipeline.training.samples import preloaded
 from wsi_pipeline.training.screening import sample_tiles
-from wsi_pipeline.training.second_look.batches import LookBatches, LookLoss
+from wsi_pipeline.training.second_look.batches import LookBatches, LookLoss, OrganismLoss
 from wsi_pipeline.training.second_look.teaching import Teacher
 from wsi_pipeline.training.specimens.spots import Pools, find_spots
 
@@ -47,7 +47,9 @@ def add_second_look(
         batches = LookBatches(taught, look.design, card.classes, look.batch_size, (plan.settings.seed, number))
         schedule = look.schedule(plan, number)
         share = part_of(advance, number, len(look.rounds))
-        steps = fit(LookLoss(network, card.classes), network, batches, schedule, file.parent, share)
+        organisms = schedule.organism_rows
+        loss = OrganismLoss(network, organisms) if organisms else LookLoss(network, card.classes)
+        steps = fit(loss, network, batches, schedule, file.parent, share)
         _logger.info(f"second look, round {number + 1} of {len(look.rounds)}: {steps} steps of {look.batch_size} crops")
         save_round(file, detector.state_dict(), card)
     return detector.cpu(), card

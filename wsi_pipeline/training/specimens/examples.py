@@ -22,6 +22,7 @@ _REAL_SHARES = {
     Pool.NORMAL: 1.4,
     Pool.LOW_GRADE: 1.2,
     Pool.HIGH_GRADE: 0.5,
+    Pool.ORGANISM: 1.2,
     Pool.BETWEEN_LABELS: 1,
     Pool.NEGATIVE_SLIDE: 1,
     Pool.LIKELY: 0.35,
@@ -52,8 +53,8 @@ _DRAWN_SHARES: dict[Example, float] = {
     mimics.bare_nucleus: 0.08,
     mimics.leucocytes: 0.12,
 }
-_LABELLED = (Pool.NORMAL, Pool.LOW_GRADE, Pool.HIGH_GRADE, Pool.BETWEEN_LABELS)
-_WIDE_CELLS = (Pool.NORMAL, Pool.LOW_GRADE, Pool.OUTLINED)
+_LABELLED = (Pool.NORMAL, Pool.LOW_GRADE, Pool.HIGH_GRADE, Pool.ORGANISM, Pool.BETWEEN_LABELS)
+_WIDE_CELLS = (Pool.NORMAL, Pool.LOW_GRADE, Pool.ORGANISM, Pool.OUTLINED)
 _BENIGN = (Pool.OUTLINED, Pool.NO_NUCLEUS, Pool.NO_NUCLEUS, Pool.NEGATIVE_SLIDE, Pool.NORMAL, Pool.BETWEEN_LABELS)
 _TEXTURED = (Pool.BETWEEN_LABELS, Pool.NO_NUCLEUS)
 

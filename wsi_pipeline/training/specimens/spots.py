@@ -31,6 +31,7 @@ class Pool(Enum):
     NORMAL = auto()
     LOW_GRADE = auto()
     HIGH_GRADE = auto()
+    ORGANISM = auto()
     BETWEEN_LABELS = auto()
     NEGATIVE_SLIDE = auto()
     SUSPECT = auto()
@@ -85,6 +86,8 @@ def _on_slide(engine: Engine, slide: SlideIndex) -> Iterator[tuple[Pool, Spot]]:
     for place, cell_class, score in zip(marks, labels.classes, _score_at(marks, found, scores, canvas), strict=True):
         if cell_class.is_high_grade:  # a few fields hold most of them
             yield Pool.HIGH_GRADE, Spot(slide, place, cell_class, high_grades**-0.3)
+        elif cell_class.role == Role.ORGANISM:
+            yield Pool.ORGANISM, Spot(slide, place, cell_class, 1)
         elif cell_class.role.is_finding:
             yield Pool.LOW_GRADE, Spot(slide, place, cell_class, 1)
         elif cell_class.role != Role.IGNORE:

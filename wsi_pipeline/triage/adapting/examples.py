@@ -108,8 +108,7 @@ def _on_labels(boxes: Boxes, labels: Boxes) -> tuple[Indices, Flags]:
 def _truth(cells: Detections, labels: Labels, label_rows: Indices, is_best: Flags) -> Indices:
     is_benign = np.append(labels.having(Role.NORMAL, Role.ARTEFACT), False)[label_rows]
     is_complete = centred_in(cells.boxes, labels.complete) | (labels.diagnosis == "negative")
-    may_be_organism = cells.probability(Role.ORGANISM) > cells.probability(Role.ABNORMAL)
-    is_unmarked = (label_rows < 0) & is_complete & ~(may_be_organism & (labels.diagnosis == "negative"))
+    is_unmarked = (label_rows < 0) & is_complete & ~(cells.is_organism & (labels.diagnosis == "negative"))
     is_finding = np.append(_are_sought(labels, cells.classes), False)[label_rows] & is_best
     is_benign = (is_benign & (is_best | is_complete)) | is_unmarked
     return np.select([is_finding, is_benign], [Truth.FINDING, Truth.BENIGN], Truth.UNKNOWN)
