@@ -1,6 +1,6 @@
 """What `train` learns of an organism from 30 lone marks: python benchmarks/organisms.py DATA Trichomonas --negatives
 
-DATA is as for adapting.py. Each split takes about five minutes on one core.
+DATA is as for adapting.py. Each split takes about ten minutes on one core.
 """
 
 import argparse
@@ -32,7 +32,7 @@ def trained(given, sheet, marked, folder):
         *([str(each), "", sets.LBC_MPP, "negative"] for each in negatives),
     ]
     write_table(folder / "data.csv", ["slide", "labels", "mpp", "status"], rows)
-    train(folder / "data.csv", folder / "model.safetensors")
+    train(folder / "data.csv", folder / "model.safetensors", start=given.model)
     return folder / "model.safetensors"
 
 
@@ -51,13 +51,14 @@ def main():
     parser.add_argument("data", type=lambda path: Path(path).absolute())
     parser.add_argument("organisms", nargs="+")
     parser.add_argument("--negatives", action="store_true", help="add a fifth of the LBC set's negative fields")
+    parser.add_argument("--model", type=Path, default=DEFAULT_MODEL, help="to start from")
     parser.add_argument("--splits", type=int, default=1)
     parser.add_argument("--cache", type=Path, default=Path("adapting-cache"), help="for the screened sets")
     given = parser.parse_args()
     print("| Organism | The rest found and named | HSIL still abnormal | LSIL | Metaplastic: organisms; abnormal |")
     print("|---|---|---|---|---|")
     for name in given.organisms:
-        sheet = sheets(given, DEFAULT_MODEL)[name][0]
+        sheet = sheets(given, given.model)[name][0]
         for seed in range(given.splits):
             marked, rest = marked_and_rest(np.random.default_rng(seed), sheet)
             with tempfile.TemporaryDirectory() as folder:

@@ -3,11 +3,11 @@
 import numpy as np
 
 from wsi_pipeline.core.boxes import Boxes, Flags, Indices, centres, touching_pairs
+from wsi_pipeline.models.architecture import BATCH_CELLS
 from wsi_pipeline.slides.slide import Window
 from wsi_pipeline.tiling.canvas import Canvas
 from wsi_pipeline.tiling.grid import window_around
 
-BATCH_CELLS = 96
 _BLOCK_PIXELS = 384
 """Crops that start in one square of this side are read together."""
 

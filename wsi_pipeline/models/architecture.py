@@ -15,6 +15,8 @@ SIZE_MULTIPLE = 32
 """Images are padded to a multiple of this."""
 CANDIDATE_SCORE = 0.03
 """From this score of the detector's, a cell gets a second look."""
+BATCH_CELLS = 96
+"""So many crops go to a look at once."""
 SAME_NUCLEUS_UM, AT_EDGE_UM = 2.5, 1.5
 MAX_CENTRING_UM = 5
 """A nucleus further from the middle of a box may be a neighbour's."""

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from wsi_pipeline.core.boxes import Floats, Indices
 from wsi_pipeline.core.errors import DeviceError, PipelineError
 from wsi_pipeline.models.accelerate import accelerate
+from wsi_pipeline.models.architecture import BATCH_CELLS
 from wsi_pipeline.models.card import DetectorCard
 from wsi_pipeline.models.detector import Detector
 from wsi_pipeline.models.hardware import strict_float32
@@ -20,7 +21,6 @@ from wsi_pipeline.tiling.canvas import GLASS
 
 _GPU_BATCHES = 2
 """Under way at once, each on its own stream, so that one's copies and waits hide behind another's work."""
-_GPU_CROPS = 96
 _GPU_FAULT = re.compile("CUDA|cuDNN|CUBLAS")
 
 
@@ -50,7 +50,7 @@ class TorchNetworks:
     def second_look(self, crops: np.ndarray) -> tuple[Floats, Floats, Floats]:
         if self.detector.second_look is None:
             raise PipelineError("this model has no second look")
-        outputs = self._run(self.detector.second_look, crops, len(crops) + -len(crops) % _GPU_CROPS)
+        outputs = self._run(self.detector.second_look, crops, len(crops) + -len(crops) % BATCH_CELLS)
         logits, masks, embeddings = (each[: len(crops)] for each in outputs)
         return logits, masks, embeddings
 

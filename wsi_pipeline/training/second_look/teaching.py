@@ -11,8 +11,8 @@ import torch
 from wsi_pipeline.core.boxes import as_boxes
 from wsi_pipeline.core.classes import CellClass
 from wsi_pipeline.detection.calibration import logit
-from wsi_pipeline.detection.crops import BATCH_CELLS, read_crops
-from wsi_pipeline.models.architecture import LookDesign
+from wsi_pipeline.detection.crops import read_crops
+from wsi_pipeline.models.architecture import BATCH_CELLS, LookDesign
 from wsi_pipeline.models.second_look import SecondLook
 from wsi_pipeline.training.specimens.specimen import Answer
 from wsi_pipeline.training.specimens.spots import Outline, Pool, Pools, Spot
