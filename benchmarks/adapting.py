@@ -2,7 +2,7 @@
 
     python benchmarks/adapting.py DATA herlev organism negatives time
     python benchmarks/adapting.py DATA lbc --model without-lbc.safetensors
-    python benchmarks/adapting.py DATA cric fine-tune --model tables/fold0/model.safetensors
+    python benchmarks/adapting.py DATA cric fine-tune
 
 DATA holds the sets that docs/benchmarks.md names. Their labels stand in for the reviewer. Each set is screened once for
 each model. A model that has no reference cells gets those of cric/train.json.

@@ -49,11 +49,16 @@ def regraded(points, detector, look, nuclei):
     return OwnLook(LookDesign()).regrade(found, np.arange(len(points)), opinions, index_of(cells()[0]))
 
 
+def radius_of(um2):
+    """In the whole pixels, 8 to the µm, that a circle is drawn with."""
+    return round(8 * np.sqrt(um2 / np.pi))
+
+
 def round_cell(nucleus_um2, cell_um2):
     """A green cell with a blue nucleus, on 96 px of glass."""
     density = np.zeros((384, 384, 3), np.float32)
     for area, dye in ((cell_um2, (0.7, 0.35, 0.25)), (nucleus_um2, (1.6, 1.5, 0.85))):
-        cv2.circle(density, (192, 192), round(8 * np.sqrt(area / np.pi)), dye, -1)
+        cv2.circle(density, (192, 192), radius_of(area), dye, -1)
     density = cv2.GaussianBlur(cv2.resize(density, (96, 96), interpolation=cv2.INTER_AREA), (0, 0), 0.7)
     grain = cv2.GaussianBlur(np.random.default_rng(0).normal(1, 0.3, (96, 96)), (0, 0), 1)[..., None]
     return np.uint8(243 * np.exp(-density * grain))
@@ -67,7 +72,7 @@ def test_the_grade_and_the_area_follow_the_nucleus_and_its_share_of_the_cell():
     after = looked_at(before, engine.looks[0], engine, index, Counter())
     assert (after.scores >= 0.5).tolist() == [False, False, True, True]
     assert [known_class(name).is_high_grade for name in after.finding_names[2:]] == [False, True]
-    assert after.nuclear_areas == pytest.approx([nucleus for nucleus, _ in drawn], rel=0.2)
+    assert after.nuclear_areas == pytest.approx([np.pi * (radius_of(area) / 8) ** 2 for area, _ in drawn], rel=0.2)
 
 
 def test_every_output_has_the_nuclear_area_and_the_store_has_the_embeddings(tmp_path, cluster):

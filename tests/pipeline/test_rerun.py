@@ -192,8 +192,9 @@ def test_an_edited_output_stays_until_it_has_to_make_way(tmp_path, screen):
     assert screen(slide)[0].skipped and path.read_text() == edited
     screen(slide, min_score=0.3)
     assert path.with_name("detections.edited-1.geojson").read_text() == edited
+    written = path.read_bytes()
     path.write_text(json.dumps(collection | {"features": []}))
-    assert not screen(slide)[0].skipped and len(written_boxes(path.parent)) == len(collection["features"])
+    assert not screen(slide)[0].skipped and path.read_bytes() == written
 
 
 def test_results_that_do_not_compare_are_marked(tmp_path, screen, caplog):

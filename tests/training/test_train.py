@@ -42,7 +42,7 @@ def with_green_nuclei(seed):
     pixels, boxes, abnormal = cells(seed=seed)
     pixels, (green, normal) = pixels.copy(), np.split(boxes[~abnormal], [8])
     for middle in centres(green).round().astype(int).tolist():
-        cv2.circle(pixels, middle, 10, (60, 230, 60), -1)
+        cv2.circle(pixels, middle, 9, (60, 230, 60), -1)
     return pixels, green, boxes[abnormal], normal
 
 

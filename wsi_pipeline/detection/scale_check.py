@@ -18,10 +18,11 @@ if TYPE_CHECKING:
     from wsi_pipeline.detection.local_engine import LocalEngine
 
 NORMAL_NUCLEUS_UM2 = (17, 58)
+_SELDOM_FINER_MPP = 0.15
 _TILES, _TILE_SIZE = 3, 800
 _DOUBTFUL, _CLEAR, _TIMES_MORE = 8, 16, 3
 """So many normal cells at another scale, and so many times those at the stated one."""
-_LEAST_SHARE, _LEAST_SHARE_ENLARGED = 0.1, 0.44
+_LEAST_SHARE, _LEAST_SHARE_ENLARGED = 0.1, 0.48
 """Of all cells there. A few tumour cells pass for normal at any scale, and many leucocytes once they are enlarged."""
 _LEAST_UM2 = 15_000
 """A smaller deposit cannot hold that many."""
@@ -63,7 +64,7 @@ def _suspected_factors(index: SlideIndex, cells: Detections) -> list[float]:
         0.5: abnormal > normal or sees_few,
         0.25: abnormal > 4 * normal or usual + abnormal < deposit / 15_000,
         2: (sees_few and usual < max(3, 0.75 * normal)) or normal - usual > too_many_odd,
-        4: sees_nothing,
+        4: sees_nothing or (usual + abnormal < 3 and index.canvas.slide_mpp[0] < _SELDOM_FINER_MPP),
     }
     return [factor for factor, is_suspected in suspected.items() if is_suspected and deposit * factor**2 >= _LEAST_UM2]
 
