@@ -1,15 +1,20 @@
+import asyncio
 import errno
+import gc
 import json
 import os
 import sys
 import threading
 import time
+import weakref
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from datetime import timedelta
 
 import psutil
 import pytest
 from distributed import Client, Security
+from tornado.locks import Event
 
 from tests.drawn import cell_slide, sparse_slide, written_boxes
 from tests.screening import are_the_cells
@@ -247,3 +252,18 @@ def test_a_slide_on_s3_is_read_by_ranges(tmp_path, monkeypatch, bucket):
     )
     read_region(open_slide(result.summary.source), Window(100, 100, 400, 400), (1, 1))
     assert 0 < sum(fetched) < (tmp_path / "a.tif").stat().st_size / 4
+
+
+def test_a_timer_that_runs_out_as_the_cluster_closes_is_not_reported(caplog):
+    async def unheard_timeout():
+        waiting = Event().wait(timedelta(0))  # as Dask waits between two batches of messages
+        while not waiting.done():
+            await asyncio.sleep(0.01)
+        return [waiting]
+
+    with Cluster() as cluster:
+        held = cluster.client.sync(unheard_timeout)
+    gone = weakref.ref(held.pop())
+    gc.collect()
+    assert gone() is None
+    assert "never retrieved" not in caplog.text

@@ -6,7 +6,7 @@ import threading
 import time
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 from wsi_pipeline.core.errors import ClusterError, UsageError
 from wsi_pipeline.pipeline.local_workers import LocalWorker, local_worker, worker_layout
@@ -15,6 +15,7 @@ from wsi_pipeline.pipeline.tls import confine_on_scheduler, confine_tls_errors
 
 if TYPE_CHECKING:
     from distributed import Client
+    from tornado.platform.asyncio import AsyncIOLoop
 
 LOST_SCHEDULER = "the connection to the Dask scheduler was lost; run again to resume"
 MAX_PAUSED_LOOKS = 60
@@ -66,6 +67,9 @@ class Cluster:
 
     def close(self) -> None:
         with self._lock:
+            if self._client:
+                # Dask stops its loop with timers pending. One that ran out in the last turn would print as an error.
+                cast("AsyncIOLoop", self._client.loop).asyncio_loop.set_exception_handler(lambda *_: None)
             self._stack.close()
 
     def __enter__(self) -> Self:
