@@ -3,13 +3,11 @@
 import numpy as np
 
 from wsi_pipeline.core.boxes import Flags, Floats
-
-_TINY = 1e-7
+from wsi_pipeline.models.two_stages import SMALLEST, odds_of
 
 
 def logit(scores: np.ndarray) -> np.ndarray:
-    clipped = scores.astype(np.float64).clip(_TINY, 1 - _TINY)
-    return np.asarray(np.log(clipped / (1 - clipped)))
+    return np.asarray(np.log(odds_of(scores.astype(np.float64))))
 
 
 def calibrated(probabilities: Floats, is_finding: Flags, calibration: tuple[float, float]) -> Floats:
@@ -25,4 +23,4 @@ def with_score(probabilities: Floats, is_finding: Flags, wanted: np.ndarray) -> 
 
 
 def _score(probabilities: Floats, is_finding: Flags) -> np.ndarray:
-    return np.asarray(probabilities[:, is_finding].sum(1, keepdims=True, dtype=np.float64).clip(_TINY, 1 - _TINY))
+    return np.asarray(probabilities[:, is_finding].sum(1, keepdims=True, dtype=np.float64).clip(SMALLEST, 1 - SMALLEST))

@@ -12,13 +12,7 @@ from wsi_pipeline.detection.calibration import with_score
 from wsi_pipeline.detection.crops import crop_windows, evenly_spaced
 from wsi_pipeline.detection.groups import with_groups
 from wsi_pipeline.detection.looks import Look, Opinions
-from wsi_pipeline.models.architecture import (
-    AT_EDGE_UM,
-    CANDIDATE_SCORE,
-    MAX_CENTRING_UM,
-    SAME_NUCLEUS_UM,
-    LookDesign,
-)
+from wsi_pipeline.models.architecture import AT_EDGE_UM, CANDIDATE_SCORE, MAX_CENTRING_UM, SAME_NUCLEUS_UM, LookDesign
 from wsi_pipeline.models.card import DetectorCard
 from wsi_pipeline.models.two_stages import finding_odds, look_probabilities
 from wsi_pipeline.tiling.canvas import Canvas

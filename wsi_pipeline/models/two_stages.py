@@ -13,7 +13,7 @@ from wsi_pipeline.models.architecture import LookDesign
 type Table = Any
 """Cells × classes, as an array or a tensor."""
 
-_TINY, _NOTHING = 1e-7, 1e-30
+SMALLEST, _NOTHING = 1e-7, 1e-30
 
 
 def look_probabilities(odds: Table, classes: Sequence[CellClass], design: LookDesign) -> Table:
@@ -35,10 +35,10 @@ def finding_odds(score: Any, detector: Table, look: Table, classes: Sequence[Cel
     lesion, organism = (_sum(look, classes, chosen) for chosen in (_is_lesion, _is_organism))
     finding = lesion + organism
     low_grade = _sum(look, classes, lambda each: _is_lesion(each) and not each.is_high_grade)
-    second = _odds(finding) * (1 - (1 - design.low_grade_weight) * low_grade / finding)
+    second = odds_of(finding) * (1 - (1 - design.low_grade_weight) * low_grade / finding)
     # The detector's belief in an organism is no evidence for a lesion.
     its_lesion, its_organism = (_sum(detector, classes, chosen) for chosen in (_is_lesion, _is_organism))
-    first = _odds(score) * (its_lesion + its_organism * (organism / finding)) / (its_lesion + its_organism)
+    first = odds_of(score) * (its_lesion + its_organism * (organism / finding)) / (its_lesion + its_organism)
     return first**design.detector_weight * second**design.weight * math.exp(design.shift)
 
 
@@ -46,8 +46,8 @@ def _sum(table: Table, classes: Sequence[CellClass], chosen: Callable[[CellClass
     return sum(table[:, column] for column, each in enumerate(classes) if chosen(each))
 
 
-def _odds(probability: Any) -> Any:
-    clipped = probability.clip(_TINY, 1 - _TINY)
+def odds_of(probability: Any) -> Any:
+    clipped = probability.clip(SMALLEST, 1 - SMALLEST)
     return clipped / (1 - clipped)
 
 

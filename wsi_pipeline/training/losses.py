@@ -163,7 +163,7 @@ class DetectionLoss(nn.Module):
                 fine = fine * (1 - share) - 2 * share * (soft_labels * log_probability).sum(1)
                 coarse = coarse * (1 - share)
                 if self.teacher.holds_unlabelled and self.has_organisms:
-                    fine = fine + self._drift(logits, soft_labels) * ~(allowed & self.no_organism).any(1)
+                    fine = fine + drift(logits, soft_labels, self.no_organism) * ~(allowed & self.no_organism).any(1)
             regressed = (positive | (overlap >= REGRESSION_IOU)) & (code > NO_FINDING)
             error = ((deltas - encode_boxes(truth, boxes)) / self.network.box_head.delta_scale).abs().sum(1)
         return {
@@ -171,10 +171,11 @@ class DetectionLoss(nn.Module):
             "box": 0.25 * (error * regressed).sum() / regressed.sum().clamp(min=1),
         }
 
-    def _drift(self, logits: Tensor, soft_labels: Tensor) -> Tensor:
-        """From the teacher's answer to what each box would be if it were no organism."""
-        otherwise = logits.masked_fill(~self.no_organism, -1e4).log_softmax(1)
-        return -(F.normalize((soft_labels + 1e-8) * self.no_organism, 1) * otherwise).sum(1)
+
+def drift(logits: Tensor, before: Tensor, kept: Tensor) -> Tensor:
+    """For each row, how far its answer among the `kept` classes lies from the probabilities `before`."""
+    now, then = logits.masked_fill(~kept, -1e4).log_softmax(1), F.normalize((before + 1e-8) * kept, 1)
+    return F.kl_div(now, then, reduction="none").sum(1)
 
 
 def _sample_proposals(batch: dict[str, Tensor], logits: Tensor, decoded: Tensor) -> Tensor:

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from wsi_pipeline.core.classes import CellClass, Role
 from wsi_pipeline.models.architecture import LookDesign
 from wsi_pipeline.models.second_look import SecondLook
+from wsi_pipeline.training.losses import drift
 from wsi_pipeline.training.specimens.brush import Brush
 from wsi_pipeline.training.specimens.examples import Examples
 from wsi_pipeline.training.specimens.specimen import Answer, allowed_classes
@@ -89,18 +90,18 @@ class OrganismLoss(nn.Module):
     def __init__(self, network: SecondLook, rows: Sequence[int]) -> None:
         super().__init__()
         self.network, self.before = network, copy.deepcopy(network).requires_grad_(False)
-        self.others = [row for row in range(network.classify.out_features) if row not in rows]
+        self.others: Tensor
+        others = [row not in rows for row in range(network.classify.out_features)]
+        self.register_buffer("others", torch.tensor(others), persistent=False)
 
     def forward(self, batch: dict[str, Tensor], progress: float) -> dict[str, Tensor]:
         logits, masks, _ = self.network(batch["pixels"])
         before = self.before.eval()(batch["pixels"]).logits
         with torch.autocast(logits.device.type, enabled=False):
-            allowed = batch["allowed"].clone()
-            allowed[:, self.others] = allowed[:, self.others].any(1, keepdim=True)
-            now, then = (each[:, self.others].log_softmax(1) for each in (logits, before))
+            allowed = batch["allowed"] | self.others & (batch["allowed"] & self.others).any(1, keepdim=True)
             return {
                 "class": -logits.log_softmax(1).masked_fill(~allowed, -1e4).logsumexp(1).mean(),
-                "drift": _DRIFT_WEIGHT * F.kl_div(now, then, reduction="batchmean", log_target=True),
+                "drift": _DRIFT_WEIGHT * drift(logits, before.softmax(1), self.others).mean(),
                 "outline": _outline_loss(masks, batch["masks"]),
             }
 
