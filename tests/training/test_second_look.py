@@ -14,9 +14,7 @@ from wsi_pipeline.datasets.loading import load_data
 from wsi_pipeline.models.architecture import LookDesign
 from wsi_pipeline.models.card import DEFAULT_MODEL
 from wsi_pipeline.models.weights import load_detector, save_model
-from wsi_pipeline.training.mining import with_likely_spots
 from wsi_pipeline.training.rounds import without_second_look
-from wsi_pipeline.training.samples import MinedBoxes
 from wsi_pipeline.training.second_look.batches import LookBatches
 from wsi_pipeline.training.second_look.teaching import Teacher
 from wsi_pipeline.training.specimens import drawn_cells
@@ -95,10 +93,6 @@ def test_a_teacher_labels_only_abnormal_cells_and_every_kind_of_example_can_be_m
     likely = np.array([np.tile(spot.place, 2) for spot in taught[Pool.LIKELY]])
     assert len(likely) >= abnormal.sum() / 2 and share_found(likely, boxes[abnormal]) == 1
 
-    slides = [pools[Pool.NORMAL][0].slide, taught[Pool.LIKELY][0].slide]
-    labelled, unlabelled = with_likely_spots([MinedBoxes()] * 2, slides, taught[Pool.LIKELY], 24 / card.mpp)
-    assert not len(labelled.likely_findings) and np.allclose(unlabelled.likely_findings - likely, [-24, -24, 24, 24])
-
     batches = LookBatches(taught, LookDesign(), card.classes, 400, (0,))
     assert len(batches.examples.kinds) >= 25 and torch.equal(batches[3]["pixels"], batches[3]["pixels"])
     brush = Brush(np.random.default_rng(0), 64, 0.55)
@@ -146,15 +140,13 @@ def test_training_gives_a_detector_a_second_look_that_has_learned(data, tmp_path
     assert share_found(boxes[abnormal], found.boxes) == 1 and len(found) <= abnormal.sum() + 2
 
 
-def test_the_last_round_may_follow_the_second_look_and_learn_from_its_specimens(data, tmp_path, caplog):
+def test_the_detector_learns_from_specimens_before_the_second_look_is_trained(data, tmp_path, caplog):
     options = {"steps": 4, "batch_size": 2, "val_share": 0, "augment": {"specimens": 0.5}}
-    rounds, look = [{}, {"after_look": True}], {"steps": 1, "batch_size": 4, "outlines": "outlines.csv"}
-    wsi_pipeline.train(data, tmp_path / "m.safetensors", rounds=rounds, second_look=look, **options)
+    look = {"steps": 1, "batch_size": 4, "outlines": "outlines.csv"}
+    wsi_pipeline.train(data, tmp_path / "m.safetensors", second_look=look, **options)
     stages = [record.message.partition(" 1 of 1")[0] for record in caplog.records if " 1 of 1: " in record.message]
-    assert stages == ["round", "second look, round", "round"]
+    assert stages == ["round", "second look, round"]
     assert load_detector(tmp_path / "m.safetensors")[0].second_look
-    with pytest.raises(UsageError, match="after_look"):
-        wsi_pipeline.train(data, tmp_path / "m.safetensors", rounds=rounds[::-1], second_look=look, **options)
 
 
 def test_a_second_look_is_kept_and_gains_a_new_class(data, tmp_path):

@@ -1,10 +1,7 @@
 """Let a teacher look over the training slides for what labels alone do not show."""
 
-from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 
-import numpy as np
 import torch.distributed as dist
 
 from wsi_pipeline.core.boxes import as_boxes
@@ -16,17 +13,16 @@ from wsi_pipeline.tiling.index import SlideIndex
 from wsi_pipeline.training.loop import rank
 from wsi_pipeline.training.samples import MinedBoxes
 from wsi_pipeline.training.screening import sample_tiles, screen_each
-from wsi_pipeline.training.specimens.spots import Spot
 
 FALSE_ALARM_SCORE = 0.15
 _MAX_LIKELY = 3
 
 
-def mine_boxes(engine: Engine, slides: Sequence[SlideIndex], megapixels: float, top_cells: bool) -> list[MinedBoxes]:
-    """False alarms in a sample of the labelled area, and perhaps the top cells of unmarked abnormal slides."""
+def mine_boxes(engine: Engine, slides: Sequence[SlideIndex], megapixels: float) -> list[MinedBoxes]:
+    """False alarms in a sample of the labelled area, and the top cells of unmarked abnormal slides."""
     parts = sample_tiles([slide.within(slide.known.complete) for slide in slides], megapixels)
     pairs, count = list(zip(slides, parts, strict=True)), dist.get_world_size() if dist.is_initialized() else 1
-    own = screen_each(engine, lambda pair: _mined(engine, *pair, top_cells), pairs[rank() :: count])
+    own = screen_each(engine, lambda pair: _mined(engine, *pair), pairs[rank() :: count])
     if count == 1:
         return own
     shares: list[list[MinedBoxes]] = [[] for _ in range(count)]  # each process has looked over its own share
@@ -34,27 +30,13 @@ def mine_boxes(engine: Engine, slides: Sequence[SlideIndex], megapixels: float, 
     return [shares[number % count][number // count] for number in range(len(pairs))]
 
 
-def _mined(engine: Engine, slide: SlideIndex, part: SlideIndex, top_cells: bool) -> MinedBoxes:
+def _mined(engine: Engine, slide: SlideIndex, part: SlideIndex) -> MinedBoxes:
     false_alarms = likely = as_boxes([])
     if len(part.tiles):
         case = compare(slide, detect_slide(engine, part)[0])
         outcome = match(case, ["centre"])[0]
         false_alarms = case.boxes[outcome.rows[~outcome.hit & (outcome.scores >= FALSE_ALARM_SCORE)]]
-    if top_cells and slide.known.diagnosis == "abnormal" and not slide.known.findings.any():
+    if slide.known.diagnosis == "abnormal" and not slide.known.findings.any():
         top = detect_slide(engine, slide)[0].findings(0.05)[:_MAX_LIKELY]
         likely = top.boxes[top.scores >= 0.7 * top.scores.max(initial=0)]
     return MinedBoxes(false_alarms, likely)
-
-
-def with_likely_spots(
-    mined: Sequence[MinedBoxes], slides: Sequence[SlideIndex], spots: Sequence[Spot], square: float
-) -> list[MinedBoxes]:
-    """The cells that a second look has labelled."""
-    places = defaultdict(list)
-    for spot in spots:
-        places[spot.slide.canvas.source].append(np.tile(spot.place, 2))
-    corners = square * np.array([-0.5, -0.5, 0.5, 0.5])
-    return [
-        replace(own, likely_findings=as_boxes(places[slide.canvas.source]) + slide.canvas.to_level0(corners))
-        for own, slide in zip(mined, slides, strict=True)
-    ]

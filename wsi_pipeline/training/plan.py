@@ -33,7 +33,8 @@ NO_VALIDATION = (
     "and one of them new to the starting model"
 )
 _logger = logging.getLogger(__name__)
-_LOOK_SHARE, _ORGANISM_LOOK_SHARE = 0.25, 0.6
+_LOOK_SHARE, _ORGANISM_LOOK_SHARE = 0.25, 1.8
+_ORGANISM_DETECTOR_SHARE = 0.25
 _CLOSING_SHARE = 0.08
 """Of the time, for the comparison with the parent and for the reference cells."""
 _BATCH_PIXELS = {"cpu": 16 * 128**2, "cuda": 96 * 128**2}
@@ -94,12 +95,6 @@ class TrainingPlan:
     """The model keeps its parent's classes, and no marked finding is of the parent's abnormal ones."""
     lone_organisms: tuple[CellClass, ...] = ()
     """Those that an inherited second look is to learn with no lesion marked beside them."""
-
-    def part(self, after_look: bool) -> "TrainingPlan":
-        """The rounds before the second look's training or after it, with their share of the steps."""
-        rounds = tuple(each for each in self.rounds if each.after_look == after_look)
-        share = sum(each.length for each in rounds) / sum(each.length for each in self.rounds)
-        return replace(self, rounds=rounds, steps=self.steps * share)
 
     def schedule(self, number: int) -> Schedule:
         """Of the round that begins now. It gets its share of all steps, and of the time that is left."""
@@ -200,9 +195,9 @@ def plan_second_look(plan: TrainingPlan, data: Path) -> tuple[TrainingPlan, Look
         rounds=settings.rounds or ((1, 4) if is_new else (1,)),
         steps=settings.steps or plan.steps * share,
         batch_size=settings.batch_size,
-        learning_rate=settings.learning_rate or (4e-4 if is_new else 1e-4),
+        learning_rate=settings.learning_rate or (4e-4 if is_new else 1.5e-4 if plan.lone_organisms else 1e-4),
         deadline=plan.deadline,
-        detector_share=0.5 if is_new or plan.lone_organisms else 1 - _LOOK_SHARE,
+        detector_share=0.5 if is_new else _ORGANISM_DETECTOR_SHARE if plan.lone_organisms else 1 - _LOOK_SHARE,
         only=settings.only,
     )
     now = time.monotonic()
@@ -238,9 +233,6 @@ def check_options(plan: TrainingPlan, options: Options) -> None:
     options.refuse_if(not plan.card.architecture.stem or plan.correcting, "drop_path", "no stem is trained")
     cuts_cells = (augment.twin or augment.paste or augment.specimens) and not square_side(plan.train)
     options.refuse_if(cuts_cells, "augment", "twin, paste and specimens need labels that are points")
-    late = [each.after_look for each in plan.rounds]
-    if any(late) and (late[0] or late != sorted(late) or plan.settings.minutes or not plan.settings.second_look):
-        raise UsageError("[train] rounds: after_look needs an earlier round, a second look, and no limit in minutes")
 
 
 def _survey_megapixels_per_minute(device: torch.device, dtype: torch.dtype) -> float:

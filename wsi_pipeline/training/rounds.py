@@ -18,21 +18,20 @@ from wsi_pipeline.models.accelerate import accelerate
 from wsi_pipeline.models.card import DetectorCard
 from wsi_pipeline.models.detector import Detector
 from wsi_pipeline.models.weights import load_detector
-from wsi_pipeline.training.design import inherit, square_side
+from wsi_pipeline.training.design import inherit
 from wsi_pipeline.training.loop import fit, from_first_process, part_of, rank
 from wsi_pipeline.training.losses import DetectionLoss, Teacher
-from wsi_pipeline.training.mining import mine_boxes, with_likely_spots
+from wsi_pipeline.training.mining import mine_boxes
 from wsi_pipeline.training.plan import TrainingPlan
 from wsi_pipeline.training.resuming import ROUND_MODEL, save_round
 from wsi_pipeline.training.samples import CropBatches, MinedBoxes
 from wsi_pipeline.training.second_look.rounds import taught_spots
 from wsi_pipeline.training.specimen_crops import SpecimenCrops
 from wsi_pipeline.training.specimens.examples import Examples
-from wsi_pipeline.training.specimens.spots import Pool, Pools
+from wsi_pipeline.training.specimens.spots import Pools
 from wsi_pipeline.training.validation import validation_curve
 
 _logger = logging.getLogger(__name__)
-_LATE_SEEDS = 100
 _REHEARSAL = 0.4
 """Else a new class, such as an organism, takes over the abnormal cells, of which its slides may hold none."""
 _Model = tuple[Detector, DetectorCard]
@@ -109,16 +108,12 @@ def _train_round(
 def _supervision(plan: TrainingPlan, number: int, model: _Model | None) -> tuple[CropBatches, Teacher | None]:
     """A round's crops, and `model` as its teacher if it has anything to add at each step."""
     settings, slides, teacher, distil = plan.settings, plan.train, None, plan.rounds[number].distil
-    after_look = plan.rounds[number].after_look
     pools: Pools = {}
     if model:
         engine = Engine(*model, plan.device, plan.dtype)
         pools = taught_spots(engine, plan) if settings.augment.specimens else {}
-        square = square_side(slides) if after_look and Pool.LIKELY in pools else None
-        mined = mine_boxes(engine, slides, plan.survey_megapixels, top_cells=not square)
-        if square:
-            mined = with_likely_spots(mined, slides, pools[Pool.LIKELY], square)
-        if _has_gaps(plan, after_look) or plan.correcting or distil:  # asking it costs a quarter of the time
+        mined = mine_boxes(engine, slides, plan.survey_megapixels)
+        if _has_gaps(plan) or plan.correcting or distil:  # asking it costs a quarter of the time
             teacher = Teacher(accelerate(model[0], plan.device, plan.dtype), model[1].classes, distil, plan.correcting)
     else:
         if len(settings.rounds or plan.rounds) > 1:
@@ -136,7 +131,7 @@ def _supervision(plan: TrainingPlan, number: int, model: _Model | None) -> tuple
         near_misses=not plan.correcting,
         specimens=SpecimenCrops(Examples(pools), plan.card.classes, plan.card.mpp),
         rehearsal=_REHEARSAL * (plan.correcting and plan.only_adds_classes),
-        seed=(settings.seed, number + _LATE_SEEDS * after_look, rank()),
+        seed=(settings.seed, number, rank()),
     )
     return batches, teacher
 
@@ -162,9 +157,8 @@ def _blended(after: dict[str, Tensor], before: dict[str, Tensor], share: float) 
     }
 
 
-def _has_gaps(plan: TrainingPlan, after_look: bool) -> bool:
+def _has_gaps(plan: TrainingPlan) -> bool:
     """Whether the labels leave out what the model is to know."""
     keeps_normals = any(cell_class.role == Role.NORMAL for cell_class in plan.card.classes)
-    marked = [slide.known.normals_marked for slide in plan.train]
-    unmarked = keeps_normals and not (any(marked) if after_look else all(marked))
+    unmarked = keeps_normals and not all(slide.known.normals_marked for slide in plan.train)
     return unmarked or plan.settings.pseudo_labels

@@ -25,23 +25,16 @@ from wsi_pipeline.tiling.index import SlideIndex
 from wsi_pipeline.training.adapting import choose_ranking, write_adapted
 from wsi_pipeline.training.design import marked_findings
 from wsi_pipeline.training.logbook import logged_progress
-from wsi_pipeline.training.plan import (
-    NO_VALIDATION,
-    LookPlan,
-    TrainingPlan,
-    describe_plan,
-    make_plan,
-    plan_second_look,
-)
+from wsi_pipeline.training.plan import NO_VALIDATION, LookPlan, TrainingPlan, describe_plan, make_plan, plan_second_look
 from wsi_pipeline.training.processes import train_in_processes
 from wsi_pipeline.training.provenance import new_provenance, with_verdict
 from wsi_pipeline.training.renaming import write_with_classes
-from wsi_pipeline.training.resuming import ROUND_MODEL, finish_run, remove_saved_state, run_folder, save_round
+from wsi_pipeline.training.resuming import finish_run, remove_saved_state, run_folder
 from wsi_pipeline.training.rounds import without_second_look
 from wsi_pipeline.training.second_look.rounds import add_second_look
 from wsi_pipeline.training.settings import Round, TrainSettings
 from wsi_pipeline.training.surveying import examples_of, reference_cells, survey
-from wsi_pipeline.training.trial import Trial, halves
+from wsi_pipeline.training.trial import Trial, halves, naming_note
 from wsi_pipeline.training.validation import best_threshold, fit_calibration, validation_curve, validation_slides
 
 REJECTED = "rejected.safetensors"
@@ -132,6 +125,10 @@ class Run:
         if verdict and verdict.outcome == "no gain":
             sentence = f"No measurable gain over {verdict.rival}, but it is no worse, and knows your classes."
             verdict = replace(verdict, sentence=sentence)
+        if trial and verdict and (added := marked_findings(plan.train) - set(trial.parent.card.classes)):
+            engine, megapixels = self._engine((detector, card)), _SURVEY_SHARE * plan.survey_megapixels
+            in_order = (each for each in card.classes if each in added)
+            verdict = verdict.noting(*(naming_note(engine, plan.train, each, megapixels) for each in in_order))
         return self._write((detector, self._with_references((detector, card), plan)), verdict)
 
     def _fit(self, plan: TrainingPlan, look: LookPlan | None) -> _Model:
@@ -142,20 +139,12 @@ class Run:
             weights, curve = dict(without_second_look(plan.parent)[0].state_dict()), None
         else:
             with logged_progress("Training", self.progress) as advance:
-                weights, curve = train_in_processes(plan.part(after_look=False), run, advance)
+                weights, curve = train_in_processes(plan, run, advance)
         calibration = settings.calibration or (curve and fit_calibration(curve)) or plan.calibration
         card = plan.card.model_copy(update={"calibration": calibration})
         if look:
             with logged_progress("Second look", self.progress) as advance:
                 detector, card = add_second_look(weights, card, plan, look, run, advance)
-            if (late := plan.part(after_look=True)).rounds and not look.only:
-                save_round(taught := run / "taught" / ROUND_MODEL, detector.state_dict(), card)
-                with logged_progress("Training again", self.progress) as advance:
-                    late = replace(late, parent=taught, teacher=taught)
-                    weights, curve = train_in_processes(late, run / "after-look", advance)
-                detector.load_state_dict(weights, strict=False)
-                calibration = settings.calibration or (curve and fit_calibration(curve)) or calibration
-                card = card.model_copy(update={"calibration": calibration})
             calibration = UNCALIBRATED  # the new curve is of final scores
             curve = validation_curve(self._engine((detector, card)), plan.val) if plan.val else None
         else:

@@ -68,8 +68,6 @@ class Round(Strict):
     """The weight of the teacher's answer beside each label."""
     blend: Share = 0
     """The share of the round's starting weights in its result. The mean of two models often beats both."""
-    after_look: bool = False
-    """It comes after the second look's training, and learns from the cells that this has labelled."""
 
 
 class LookSettings(Strict):

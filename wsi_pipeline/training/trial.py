@@ -4,16 +4,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+import shapely
 
-from wsi_pipeline.core.boxes import centres, touching_pairs
-from wsi_pipeline.core.classes import Role
+from wsi_pipeline.core.boxes import centred_in, centres, touching_pairs
+from wsi_pipeline.core.classes import CellClass, Role
 from wsi_pipeline.datasets.split import listed_in, scored_findings
 from wsi_pipeline.detection.whole import AnyEngine, detect_slide
 from wsi_pipeline.evaluation.comparing import compare
-from wsi_pipeline.evaluation.matching import Comparison
+from wsi_pipeline.evaluation.matching import Comparison, match
 from wsi_pipeline.evaluation.verdict import Row, Verdict, side_by_side
 from wsi_pipeline.slides.synthetic import draw_cells
 from wsi_pipeline.tiling.index import SlideIndex, index_pixels
+from wsi_pipeline.training.surveying import survey
 
 _DRAWN_MPP, _DRAWN_SIDE, _KEPT_SHARE = 0.5, 700, 0.7
 
@@ -60,6 +62,17 @@ class Trial:
 
 def comparisons(engine: AnyEngine, slides: Sequence[SlideIndex]) -> dict[str, Comparison]:
     return {slide.canvas.source: compare(slide, detect_slide(engine, slide)[0]) for slide in slides}
+
+
+def naming_note(engine: AnyEngine, slides: Sequence[SlideIndex], new: CellClass, megapixels: float) -> str:
+    """A class that was not learned shows in no comparison, since the starting model misses it too."""
+    named: list[bool] = []
+    for part, cells in survey(engine, [slide for slide in slides if new in slide.known.classes], megapixels):
+        case = compare(part, cells, new.name)
+        read = centred_in(part.canvas.from_level0(case.truth), shapely.union_all(shapely.box(*part.tiles.T)))
+        named += (match(case, ["centre"])[0].found_at[read] >= engine.card.threshold).tolist()
+    note = f"It finds and names {sum(named):,} of {len(named):,} {new.name} marks that it was trained on."
+    return note if 2 * sum(named) >= len(named) else f"{note} Do not rely on it for {new.name}."
 
 
 def halves(slides: Sequence[SlideIndex], seen: Sequence[str]) -> list[list[SlideIndex]]:

@@ -10,7 +10,7 @@ import numpy as np
 import shapely
 from scipy.spatial import KDTree
 
-from wsi_pipeline.core.boxes import centres
+from wsi_pipeline.core.boxes import Flags, centres, sizes
 from wsi_pipeline.core.classes import CellClass, Role
 from wsi_pipeline.detection.engine import Engine
 from wsi_pipeline.detection.whole import detect_slide
@@ -25,6 +25,8 @@ SURELY_BENIGN_UM2 = 75
 """Outlined fields bear no diagnosis, so a larger or suspect nucleus there teaches only its outline."""
 _SAME_CELL_UM, _APART_UM = 5, 7
 _UNSUSPECTED_SCORE = 0.08
+_AROUND_MIDDLE = 0.12 * np.mgrid[-1:2, -1:2].reshape(2, -1).T
+"""In sides of an organism's box. It has no nucleus to aim at, so the detector's box may lie anywhere near."""
 
 
 class Pool(Enum):
@@ -83,30 +85,35 @@ def _on_slide(engine: Engine, slide: SlideIndex) -> Iterator[tuple[Pool, Spot]]:
     labels, cells, canvas = slide.known, detect_slide(engine, slide)[0], slide.canvas
     marks, found, scores = centres(labels.boxes), centres(cells.boxes), cells.scores
     high_grades = sum(each.is_high_grade for each in labels.classes)
-    for place, cell_class, score in zip(marks, labels.classes, _score_at(marks, found, scores, canvas), strict=True):
+    at_marks = _score_at(marks, found, scores, canvas)
+    for place, size, cell_class, score in zip(marks, sizes(labels.boxes), labels.classes, at_marks, strict=True):
         if cell_class.is_high_grade:  # a few fields hold most of them
             yield Pool.HIGH_GRADE, Spot(slide, place, cell_class, high_grades**-0.3)
         elif cell_class.role == Role.ORGANISM:
-            yield Pool.ORGANISM, Spot(slide, place, cell_class, 1)
+            for offset in _AROUND_MIDDLE:
+                yield Pool.ORGANISM, Spot(slide, place + offset * size, cell_class, 1)
         elif cell_class.role.is_finding:
             yield Pool.LOW_GRADE, Spot(slide, place, cell_class, 1)
         elif cell_class.role != Role.IGNORE:
             yield Pool.NORMAL, Spot(slide, place, cell_class, 0.1 + score)
 
     dark, darkness = _dark_spots(slide)
+    suspects = np.vstack([marks, found[scores > _UNSUSPECTED_SCORE]])
+
+    def unsuspected(places: np.ndarray) -> Flags:
+        return _distances(places, suspects, canvas) > _APART_UM
+
     if labels.diagnosis == "abnormal" and not labels.findings.any():
         for place, score in zip(found, scores.tolist(), strict=True):
             if score > 0.15:
                 yield Pool.SUSPECT, Spot(slide, place, Answer.UNKNOWN, score)
-        apart = _distances(dark, found[scores > _UNSUSPECTED_SCORE], canvas) > _APART_UM
+        apart = unsuspected(dark)
         for place, weight in zip(dark[apart], darkness[apart].tolist(), strict=True):
             yield Pool.UNSUSPECTED, Spot(slide, place, Answer.NO_FINDING, weight)
 
     if labels.findings.any():  # with lone marks alone, all that has this lab's stain would be taught as a finding
-        suspects = np.vstack([marks, found[scores > _UNSUSPECTED_SCORE]])
         for pool, places in ((Pool.NORMAL, found), (Pool.UNSUSPECTED, dark)):
-            unlabelled = ~shapely.intersects_xy(labels.complete, *places.T)
-            for place in places[unlabelled & (_distances(places, suspects, canvas) > _APART_UM)]:
+            for place in places[~shapely.intersects_xy(labels.complete, *places.T) & unsuspected(places)]:
                 yield pool, Spot(slide, place, Answer.NO_FINDING, 0.1)
 
     is_negative = labels.diagnosis == "negative"
