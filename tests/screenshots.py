@@ -37,8 +37,8 @@ def review(page, link):
     page.keyboard.press("s")
     page.locator("#signing").get_by_text("HSIL", exact=True).last.click()
     page.locator("#signing").screenshot(path=PICTURES / "sign-out.jpg", quality=80)
-    page.keyboard.press("Enter")
-    page.wait_for_selector("#signing", state="detached")
+    with page.expect_navigation():  # to the next slide
+        page.keyboard.press("Enter")
     page.goto(link)
     page.wait_for_selector("table")
     take(page, "service", 680)
