@@ -33,8 +33,7 @@ NO_VALIDATION = (
     "and one of them new to the starting model"
 )
 _logger = logging.getLogger(__name__)
-_LOOK_SHARE, _ORGANISM_LOOK_SHARE = 0.25, 1.8
-_ORGANISM_DETECTOR_SHARE = 0.25
+_LOOK_SHARE, _ORGANISM_LOOK_SHARE = 0.25, 0.6
 _CLOSING_SHARE = 0.08
 """Of the time, for the comparison with the parent and for the reference cells."""
 _BATCH_PIXELS = {"cpu": 16 * 128**2, "cuda": 96 * 128**2}
@@ -195,9 +194,9 @@ def plan_second_look(plan: TrainingPlan, data: Path) -> tuple[TrainingPlan, Look
         rounds=settings.rounds or ((1, 4) if is_new else (1,)),
         steps=settings.steps or plan.steps * share,
         batch_size=settings.batch_size,
-        learning_rate=settings.learning_rate or (4e-4 if is_new else 1.5e-4 if plan.lone_organisms else 1e-4),
+        learning_rate=settings.learning_rate or (4e-4 if is_new else 1e-4),
         deadline=plan.deadline,
-        detector_share=0.5 if is_new else _ORGANISM_DETECTOR_SHARE if plan.lone_organisms else 1 - _LOOK_SHARE,
+        detector_share=0.5 if is_new or plan.lone_organisms else 1 - _LOOK_SHARE,
         only=settings.only,
     )
     now = time.monotonic()

@@ -10,7 +10,7 @@ import numpy as np
 import shapely
 from scipy.spatial import KDTree
 
-from wsi_pipeline.core.boxes import Flags, centres, sizes
+from wsi_pipeline.core.boxes import Flags, centres
 from wsi_pipeline.core.classes import CellClass, Role
 from wsi_pipeline.detection.engine import Engine
 from wsi_pipeline.detection.whole import detect_slide
@@ -25,8 +25,6 @@ SURELY_BENIGN_UM2 = 75
 """Outlined fields bear no diagnosis, so a larger or suspect nucleus there teaches only its outline."""
 _SAME_CELL_UM, _APART_UM = 5, 7
 _UNSUSPECTED_SCORE = 0.08
-_AROUND_MIDDLE = 0.12 * np.mgrid[-1:2, -1:2].reshape(2, -1).T
-"""In sides of an organism's box. It has no nucleus to aim at, so the detector's box may lie anywhere near."""
 
 
 class Pool(Enum):
@@ -85,13 +83,11 @@ def _on_slide(engine: Engine, slide: SlideIndex) -> Iterator[tuple[Pool, Spot]]:
     labels, cells, canvas = slide.known, detect_slide(engine, slide)[0], slide.canvas
     marks, found, scores = centres(labels.boxes), centres(cells.boxes), cells.scores
     high_grades = sum(each.is_high_grade for each in labels.classes)
-    at_marks = _score_at(marks, found, scores, canvas)
-    for place, size, cell_class, score in zip(marks, sizes(labels.boxes), labels.classes, at_marks, strict=True):
+    for place, cell_class, score in zip(marks, labels.classes, _score_at(marks, found, scores, canvas), strict=True):
         if cell_class.is_high_grade:  # a few fields hold most of them
             yield Pool.HIGH_GRADE, Spot(slide, place, cell_class, high_grades**-0.3)
         elif cell_class.role == Role.ORGANISM:
-            for offset in _AROUND_MIDDLE:
-                yield Pool.ORGANISM, Spot(slide, place + offset * size, cell_class, 1)
+            yield Pool.ORGANISM, Spot(slide, place, cell_class, 1)
         elif cell_class.role.is_finding:
             yield Pool.LOW_GRADE, Spot(slide, place, cell_class, 1)
         elif cell_class.role != Role.IGNORE:
