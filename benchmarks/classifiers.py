@@ -29,6 +29,9 @@ PHOTO_BUDGET = {"size": 112, "steps": 250, "batch_size": 16, "turns": 1, "balanc
 SMLS_BUDGET = {"folds": 2, "size": 80, "steps": 200}
 DRMNET_BUDGET = {"folds": 2, "size": 64, "framing": "scale", "steps": 90}
 LAST_STAGE = {"fusion": False, "turns": 1}
+EIGHT_BLOCKS = {"backbone": "vit_small_patch14_dinov2.lvd142m", "depth": 8, "fusion": True, "pool_patches": True}
+FINE_TUNING = {"size": 112, "steps": 400, "optimizer": "adamw", "weight_decay": 0.05, "learning_rate": 5e-5}
+FINE_TUNING |= {"label_smoothing": 0.1, "stain": 0.5, "zoom": 0.1}
 PROBE = {"backbone": "vit_small_patch14_dinov2.lvd142m", "pool_patches": True, "turns": 1, "balance": True}
 
 Experiment = Callable[[Path], Metrics]
@@ -79,6 +82,7 @@ EXPERIMENTS: dict[str, Experiment] = {
     "dinov2": herlev(config=WORKFLOWS / "herlev.toml"),
     "dinov2-seed-1": herlev(config=WORKFLOWS / "herlev.toml", seed=1),
     "dinov2-168": herlev(config=WORKFLOWS / "herlev.toml", size=168),
+    "dinov2-tuned": herlev("resnet", **EIGHT_BLOCKS | FINE_TUNING),
     "svm-last-stage": herlev("alexnet-svm", **LAST_STAGE),
     "svm-true-size": herlev("alexnet-svm", framing="scale", **LAST_STAGE),
     "svm-one-turn": herlev("alexnet-svm", turns=1),

@@ -19,7 +19,7 @@ from pathlib import Path
 
 import psutil
 
-STAGES = ("index", "read", "detect", "merge", "export")
+STAGES = ("index", "read", "detect", "merge", "second look", "export")
 
 
 def timed(command: list[str]) -> tuple[float, float, str]:
