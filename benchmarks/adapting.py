@@ -301,7 +301,7 @@ def main():
     parser.add_argument("--model", type=Path, default=DEFAULT_MODEL, help="the parent")
     parser.add_argument("--cache", type=Path, default=Path("adapting-cache"), help="for the screened sets")
     parser.add_argument("--splits", type=int, default=10)
-    parser.add_argument("--steps", type=int, default=300, help="of fine-tune")
+    parser.add_argument("--steps", type=int, default=150, help="of fine-tune")
     given = parser.parse_args()
     print("| Case | Measure | Mean | Worst |\n|---|---|---|---|")
     for name in given.rows:
