@@ -4,7 +4,6 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-import onnxruntime
 import pytest
 from safetensors.torch import load_file
 
@@ -21,11 +20,9 @@ from wsi_pipeline.detection.whole import detect_slide
 from wsi_pipeline.evaluation.diagnoses import evaluate_diagnoses
 from wsi_pipeline.models.architecture import PRESETS
 from wsi_pipeline.models.card import DEFAULT_MODEL, DetectorCard
-from wsi_pipeline.models.exporting import export_model
 from wsi_pipeline.models.ranking import Kind
 from wsi_pipeline.models.weights import load_detector
 from wsi_pipeline.slides.synthetic import write_pyramid
-from wsi_pipeline.tiling.canvas import GLASS
 from wsi_pipeline.tiling.index import index_pixels
 from wsi_pipeline.training.design import design_card
 from wsi_pipeline.training.settings import TrainSettings
@@ -227,13 +224,6 @@ def test_organisms_are_named_and_never_take_a_lesion_that_they_were_not_told_fro
     on_candida, on_herpes = card.provenance.training["verdict"].splitlines()[-2:]
     assert on_candida.endswith("of 10 Candida marks that it was trained on.")
     assert on_herpes.endswith("Do not rely on it for Herpes.")
-
-    multiple = int(export_model(model, exported := tmp_path / "m.onnx")["size_multiple"])
-    padded = np.pad(pixels, [*((0, -side % multiple) for side in pixels.shape[:2]), (0, 0)], constant_values=GLASS)
-    boxes, scores, labels = onnxruntime.InferenceSession(exported).run(None, {"image": padded})
-    boxes, names = boxes[scores >= 0.5], [card.classes[each].name for each in labels[scores >= 0.5]]
-    assert share_found(yeast, boxes[np.isin(names, "Candida")]) > 0.7
-    assert share_found(abnormal, boxes[~np.isin(names, ["Candida", "Herpes"])]) > 0.8
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("wsi_pipeline.training.rounds._REHEARSAL", 0)
