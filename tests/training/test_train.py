@@ -214,7 +214,7 @@ def test_organisms_are_named_and_never_take_a_lesion_that_they_were_not_told_fro
         tmp_path / "data/a.geojson", [*(("Candida", box) for box in yeast), *(("Herpes", box) for box in look_alikes)]
     )
     options = {"steps": 60, "batch_size": 6, "learning_rate": 6e-4}
-    look = {"steps": 40, "batch_size": 16, "learning_rate": 2e-4}
+    look = {"steps": 80, "batch_size": 16, "learning_rate": 2e-4}
     card = train(tmp_path / "data", model := tmp_path / "m.safetensors", second_look=look, **options)
     pixels, yeast, abnormal = with_yeast(1)
     found = load_model(model).predict(pixels, mpp=0.5)
