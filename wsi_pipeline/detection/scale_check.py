@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-import shapely
 
 from wsi_pipeline.core.boxes import centred_in
 from wsi_pipeline.core.detections import Detections
@@ -42,9 +41,8 @@ def likelier_scale(engine: "LocalEngine", look: OwnLook, index: SlideIndex, cell
     for factor in _suspected_factors(index, cells):
         other = _sample(index.rescaled(factor, _TILE_SIZE))
         found = detect_slide(sampler, other)[0]
-        region = shapely.union_all(shapely.box(*other.canvas.to_level0(other.tiles).T))
         there = np.count_nonzero(is_surely_normal(found)) * _usual_share(found)
-        here = float(np.count_nonzero(is_surely_normal(cells) & centred_in(cells.boxes, region)))
+        here = float(np.count_nonzero(is_surely_normal(cells) & centred_in(cells.boxes, other.covered)))
         here *= _usual_share(cells) ** 2  # where few are usual, those few are abnormal ones at half their size
         has_room = other.deposit_um2.sum() >= _LEAST_UM2_PER_CELL * np.count_nonzero(found.is_cell)
         share = _LEAST_SHARE_ENLARGED if factor > 1 and not _has_tiny_nuclei(cells) else _LEAST_SHARE

@@ -78,6 +78,11 @@ class SlideIndex:
         return index if self.roi is None else index.limited_to(self.roi)
 
     @property
+    def covered(self) -> shapely.Geometry:
+        """The level-0 region of all tiles together."""
+        return shapely.union_all(shapely.box(*self.canvas.to_level0(self.tiles).T))
+
+    @property
     def deposit_um2(self) -> np.ndarray:
         """In each tile."""
         pixels = self.mask.area_in(self.canvas.to_level0(self.grid.cores(self.tiles)))

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
-import shapely
 
 from wsi_pipeline.core.boxes import centred_in, centres, touching_pairs
 from wsi_pipeline.core.classes import CellClass, Role
@@ -69,7 +68,7 @@ def naming_note(engine: AnyEngine, slides: Sequence[SlideIndex], new: CellClass,
     named: list[bool] = []
     for part, cells in survey(engine, [slide for slide in slides if new in slide.known.classes], megapixels):
         case = compare(part, cells, new.name)
-        read = centred_in(part.canvas.from_level0(case.truth), shapely.union_all(shapely.box(*part.tiles.T)))
+        read = centred_in(case.truth, part.covered)
         named += (match(case, ["centre"])[0].found_at[read] >= engine.card.threshold).tolist()
     note = f"It finds and names {sum(named):,} of {len(named):,} {new.name} marks that it was trained on."
     return note if 2 * sum(named) >= len(named) else f"{note} Do not rely on it for {new.name}."
