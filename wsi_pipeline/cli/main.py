@@ -1,5 +1,7 @@
 """The `wsi-pipeline` command. Commands import what they need when they run, so that --help is quick."""
 
+import atexit
+import gc
 import io
 import logging
 import signal
@@ -38,6 +40,7 @@ def _options(
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # a last search of all libraries for garbage would take a tenth of a short run
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's stop ends a run as Ctrl-C does
     if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows has a code page that lacks most letters
         sys.stdout.reconfigure(errors="backslashreplace")
