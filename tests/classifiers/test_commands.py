@@ -79,6 +79,33 @@ def test_cross_validation_computes_frozen_features_once_and_keeps_patients_apart
     assert (metrics["accuracy"], metrics["groups"], metrics["warnings"]) == (1, 6, [])
 
 
+def test_a_second_classifier_is_averaged_in(cell_folders, tiny, tmp_path):
+    (learn, new), other, table = cell_folders, tmp_path / "other.safetensors", tmp_path / "p.csv"
+    train(learn, other, recipe="tls-net50", steps=1, **tiny)
+    alone = [predict(model, new, table) for model in (STORED, other)]
+    classify("predict", STORED, new, "--also", other, "-o", table)
+    written = np.loadtxt(table, delimiter=",", skiprows=1, usecols=(2, 3))
+    assert written == pytest.approx(np.mean(alone, 0), abs=1e-5) and not np.allclose(*alone, atol=0.1)
+    metrics = evaluate(other, new, also=[STORED])
+    assert evaluate(other, new)["accuracy"] < metrics["accuracy"] == 1 and metrics["averaged_with"] == "tiny_resnext"
+    (renamed := shutil.copytree(learn, tmp_path / "renamed")).joinpath("HSIL").rename(renamed / "SCC")
+    train(renamed, other, recipe="tls-net50", steps=1, **tiny)
+    with pytest.raises(UsageError, match="other classes"):
+        predict(STORED, new, table, also=[other])
+
+
+def test_a_second_recipe_is_averaged_in_on_the_same_folds(cell_folders, tiny, tmp_path):
+    settings = tiny | {"recipe": "tls-net50", "epochs": 3, "learning_rate": 0.03}
+    lines = ["[classify]", *(f"{key} = {json.dumps(value)}" for key, value in settings.items())]
+    (config := tmp_path / "c.toml").write_text("\n".join(lines))
+    untaught = settings | {"learning_rate": 1e-9, "folds": 2}
+    alone, both = (cross_validate(cell_folders[0], also=also, **untaught) for also in ([], [config]))
+    assert alone["accuracy"] < both["accuracy"] == 1 and (both["folds"], both["averaged_with"]) == (2, "tiny_resnext")
+    config.write_text("[classify]\nsize = 64")
+    with pytest.raises(UsageError, match=r"c\.toml: .* names no recipe"):
+        cross_validate(cell_folders[0], also=[config], **untaught)
+
+
 def test_the_stored_sample_still_opens_and_is_scored(cell_folders, tmp_path):
     result = classify("evaluate", cell_folders[1], "--model", STORED, "--json", "-o", tmp_path / "m.png")
     metrics = json.loads(result.stdout)

@@ -1,4 +1,4 @@
-"""Grade pictures with a stored classifier, and score it where they have labels."""
+"""Grade pictures with a stored classifier, or the mean of several, and score that where they have labels."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -9,7 +9,7 @@ from wsi_pipeline.classifiers.card import ClassifierCard
 from wsi_pipeline.classifiers.data import load_pictures, named_normal
 from wsi_pipeline.classifiers.layouts import find_pictures
 from wsi_pipeline.classifiers.metrics import classification_metrics
-from wsi_pipeline.classifiers.networks.classifier import load_classifier
+from wsi_pipeline.classifiers.networks.classifier import Classifier, load_classifier
 from wsi_pipeline.classifiers.pictures import Picture
 from wsi_pipeline.classifiers.recipe import ClassifySettings
 from wsi_pipeline.core.boxes import Floats, Pixels
@@ -23,42 +23,62 @@ from wsi_pipeline.models.hardware import announced_device
 from wsi_pipeline.training.options import Options
 
 
-def write_predictions(model: Path, images: Path, output: Path, device: str, progress: bool) -> Floats:
+def write_predictions(models: Sequence[Path], images: Path, output: Path, device: str, progress: bool) -> Floats:
     pictures = find_pictures(images)
-    if output.exists() and any(output.samefile(given) for given in (images, model) if given.exists()):
+    if output.exists() and any(output.samefile(given) for given in (images, *models) if given.exists()):
         raise UsageError(f"{output}: the predictions would overwrite an input")
     if output.is_dir() or output.suffix.lower() not in (".csv", ".txt", ""):
         raise UsageError(f"{output}: the predictions are a CSV file, such as predictions.csv")
     make_folder(output.parent)
-    network, card = load_classifier(model, announced_device(device).type)
-    with progress_bar("Grading", progress) as advance:
-        probabilities = network.grade(_read(pictures, advance), card.design, "auto")
+    classifiers = _load_alike(models, device)
+    card = classifiers[0][1]
+    probabilities = np.mean([_grade(*each, pictures, "auto", progress) for each in classifiers], 0)
     rows = (
         [picture.name, card.classes[row.argmax()], *(round(value, 6) for value in row.tolist())]
         for picture, row in zip(pictures, probabilities, strict=True)
     )
     write_table(output, ["file", "label", *card.classes], rows)
-    return probabilities
+    return np.asarray(probabilities)
 
 
 def score_classifier(
-    model: Path, images: Path, settings: ClassifySettings, options: Options, progress: bool
+    models: Sequence[Path], images: Path, settings: ClassifySettings, options: Options, progress: bool
 ) -> Metrics:
-    network, card = load_classifier(model, announced_device(settings.device).type)
-    normal = named_normal(settings, set(card.classes), card.normal)
-    pictures, _ = load_pictures(images, settings, card.design, options)
-    if unknown := sorted({picture.label for picture in pictures} - set(card.classes)):
-        raise UsageError(f"{images}: {model} knows the classes {', '.join(card.classes)}, but not {', '.join(unknown)}")
-    with progress_bar("Grading", progress) as advance:
-        probabilities = network.grade(_read(pictures, advance), card.design, settings.precision)
+    classifiers = _load_alike(models, settings.device)
+    card, *others = cards = [card for _, card in classifiers]
+    normal, graded = named_normal(settings, set(card.classes), card.normal), []
+    for network, own in classifiers:
+        pictures, _ = load_pictures(images, settings, own.design, options)
+        if unknown := ", ".join(sorted({picture.label for picture in pictures} - set(card.classes))):
+            raise UsageError(f"{images}: {models[0]} knows the classes {', '.join(card.classes)}, but not {unknown}")
+        graded.append(_grade(network, own, pictures, settings.precision, progress))
     targets = np.array([card.classes.index(picture.label) for picture in pictures])
     groups = [picture.group for picture in pictures]
-    method = {"recipe": card.recipe, "backbone": card.design.backbone, "warnings": _overlap(card, pictures)}
-    return method | classification_metrics(targets, probabilities, card.classes, normal, groups)
+    method: Metrics = {"recipe": card.recipe, "backbone": card.design.backbone}
+    if others:
+        method["averaged_with"] = ", ".join(each.design.backbone for each in others)
+    method["warnings"] = _overlap(cards, pictures)
+    return method | classification_metrics(targets, np.mean(graded, 0), card.classes, normal, groups)
 
 
-def _overlap(card: ClassifierCard, pictures: Sequence[Picture]) -> list[str]:
-    seen = listed_in((picture.fingerprint for picture in pictures), card.provenance.seen)
+def _load_alike(models: Sequence[Path], device: str) -> list[tuple[Classifier, ClassifierCard]]:
+    place = announced_device(device).type
+    classifiers = [load_classifier(model, place) for model in models]
+    for model, (_, card) in zip(models, classifiers, strict=True):
+        if card.classes != classifiers[0][1].classes:
+            raise UsageError(f"{model} has other classes than {models[0]}, so the two cannot be averaged")
+    return classifiers
+
+
+def _grade(
+    network: Classifier, card: ClassifierCard, pictures: Sequence[Picture], precision: str, progress: bool
+) -> Floats:
+    with progress_bar("Grading", progress) as advance:
+        return network.grade(_read(pictures, advance), card.design, precision)
+
+
+def _overlap(cards: Sequence[ClassifierCard], pictures: Sequence[Picture]) -> list[str]:
+    seen = listed_in((picture.fingerprint for picture in pictures), [x for card in cards for x in card.provenance.seen])
     count = sum(picture.fingerprint in seen for picture in pictures)
     return [f"The classifier was trained on {count} of these pictures, so the metrics are too high."] if count else []
 

@@ -56,12 +56,15 @@ def predict(
     model: ClassifierFile,
     images: Annotated[Path, Argument(help="A folder, a CSV of paths, or one image.")],
     output: Annotated[Path, Option("--output", "-o", help="The CSV to write.")] = Path("predictions.csv"),
+    also: Annotated[
+        list[Path] | None, Option(metavar="FILE", help="Another classifier to average in. Repeatable.")
+    ] = None,
     device: Device = None,
 ) -> None:
     """Write each picture's label, and its probability for each class."""
     from wsi_pipeline.pipeline.classify.predict import predict as predict_classes
 
-    graded = predict_classes(model, images, output, device=device or "auto", progress=on_terminal())
+    graded = predict_classes(model, images, output, also=also or (), device=device or "auto", progress=on_terminal())
     print(f"Wrote {len(graded):,} predictions to {output}")
 
 
@@ -70,6 +73,10 @@ def evaluate(
     images: Images,
     recipe: Recipe = None,
     model: Annotated[Path | None, Option(help="Score this classifier, instead of cross-validating a recipe.")] = None,
+    also: Annotated[
+        list[Path] | None,
+        Option(metavar="FILE", help="Another recipe's config to average in, or with --model a classifier. Repeatable."),
+    ] = None,
     output: Annotated[Path, Option("--output", "-o", help="The confusion matrix, as a PNG.")] = Path("confusion.png"),
     folds: Annotated[int | None, Option(help="5 unless given.")] = None,
     minutes: Annotated[float | None, Option(help="Fit each fold's training into this time.")] = None,
@@ -94,10 +101,10 @@ def evaluate(
     make_folder(output.parent)
     if model:
         keywords = _keywords(scoring.evaluate, "on the finished classifier of --model", changes, given)
-        metrics = scoring.evaluate(model, images, config=config, progress=on_terminal(), **keywords)
+        metrics = scoring.evaluate(model, images, config=config, also=also or (), progress=on_terminal(), **keywords)
     else:
         keywords = _keywords(scoring.cross_validate, "in cross-validation", changes, given)
-        metrics = scoring.cross_validate(images, config=config, progress=on_terminal(), **keywords)
+        metrics = scoring.cross_validate(images, config=config, also=also or (), progress=on_terminal(), **keywords)
     print(json.dumps(metrics, indent=1) if as_json else describe_metrics(metrics | {"confusion": None}))
     draw_confusion(output, metrics["confusion"])
     say(f"Confusion matrix: {output}")

@@ -17,6 +17,7 @@ def cross_validate(
     images: str | Path,
     *,
     config: str | Path | None = None,
+    also: Sequence[str | Path] = (),
     progress: bool = False,
     folds: int | None = None,
     split: Split | None = None,
@@ -70,9 +71,10 @@ def cross_validate(
     """Score a recipe: each picture is graded once, by a network that saw none of its group.
 
     The settings are those of `train`, with `folds` and `split`. `minutes` and `steps` are per fold.
+    `also` names the configs of further recipes, whose probabilities are averaged in.
     """
     settings, options = load_settings(ClassifySettings, config, locals())
-    return cross_validate_recipe(Path(images), settings, options, progress)
+    return cross_validate_recipe(Path(images), settings, options, progress, [Path(each) for each in also])
 
 
 def evaluate(
@@ -80,6 +82,7 @@ def evaluate(
     images: str | Path,
     *,
     config: str | Path | None = None,
+    also: Sequence[str | Path] = (),
     progress: bool = False,
     crops: bool | None = None,
     mpp: float | None = None,
@@ -88,6 +91,9 @@ def evaluate(
     device: Device | None = None,
     precision: Precision | None = None,
 ) -> Metrics:
-    """Score a stored classifier. Of `config`, only these settings count, since the rest are the classifier's own."""
+    """Score a stored classifier, or its mean with those in `also`.
+
+    Of `config`, only these settings count, since the rest are the classifier's own.
+    """
     settings, options = load_settings(ClassifySettings, config, locals() | {"recipe": "resnet"})
-    return score_classifier(Path(model), Path(images), settings, options, progress)
+    return score_classifier([Path(each) for each in (model, *also)], Path(images), settings, options, progress)
