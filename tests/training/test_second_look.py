@@ -14,6 +14,7 @@ from wsi_pipeline.datasets.loading import load_data
 from wsi_pipeline.models.architecture import LookDesign
 from wsi_pipeline.models.card import DEFAULT_MODEL
 from wsi_pipeline.models.weights import load_detector, save_model
+from wsi_pipeline.slides.synthetic import write_pyramid
 from wsi_pipeline.training.rounds import without_second_look
 from wsi_pipeline.training.second_look.batches import LookBatches
 from wsi_pipeline.training.second_look.teaching import Teacher
@@ -162,6 +163,31 @@ def test_a_second_look_is_kept_and_gains_a_new_class(data, tmp_path):
     assert len(look().classify.weight) == len(shipped) + 1
     with pytest.raises(UsageError, match="only"):
         look(start="scratch", second_look={"only": True})
+
+
+def test_an_organism_is_taught_beside_lesions_in_boxes_around_whole_cells(tmp_path):
+    pixels, boxes, abnormal = cells(900, 700, 0, 0.3)
+    write_pyramid(tmp_path / "data/a.tif", pixels, 0.5)
+    named = [*(("HSIL", box) for box in boxes[abnormal][:10]), *(("Herpes", box) for box in boxes[~abnormal][:5])]
+    qupath(tmp_path / "data/a.geojson", [(name, box + np.array([-25, -25, 25, 25])) for name, box in named])
+    options = {"steps": 1, "batch_size": 2, "warmup": 0, "average_weights": False, "second_look": {"batch_size": 8}}
+    card = wsi_pipeline.train(tmp_path / "data", tmp_path / "m.safetensors", **options)
+    (shipped, old), trained = load_detector(DEFAULT_MODEL), load_detector(tmp_path / "m.safetensors")[0]
+    assert card.architecture.anchors != old.architecture.anchors and not card.architecture.second_look.yielding
+    for name in ("box_head.classify", "second_look.classify"):
+        before, after = (each.get_submodule(name).weight for each in (shipped, trained))
+        assert torch.equal(after[:-1], before)
+        assert (after[-1] - before.mean(0)).abs().max().item() == pytest.approx(20 * 1e-4, rel=0.05)
+
+
+def test_a_model_for_other_boxes_keeps_its_second_look_and_stays_near_its_start_if_unvalidated(tmp_path):
+    marks = cell_slide(tmp_path / "a.tif", 500, 500) + np.array([-25, -25, 25, 25])
+    qupath(tmp_path / "a.geojson", [*(("HSIL", box) for box in marks), ("ROI", [0, 0, 500, 500])])
+    options = {"steps": 1, "batch_size": 2, "warmup": 0, "average_weights": False, "learning_rate": 1e-4}
+    card = wsi_pipeline.train(tmp_path, model := tmp_path / "out/m.safetensors", **options)
+    before, after = (load_detector(each)[0].box_head.classify.bias for each in (DEFAULT_MODEL, model))
+    assert card.architecture.second_look and len(card.architecture.anchors) > 1
+    assert (after - before).abs().max().item() == pytest.approx(1e-4 / 2, rel=0.05)
 
 
 @pytest.mark.parametrize(("mask", "cause"), [("negative.png", "differ in size"), ("data.csv", "cannot be read")])

@@ -132,12 +132,14 @@ def marked_findings(slides: Sequence[SlideIndex]) -> set[CellClass]:
     return {each for slide in slides for each in slide.known.classes if each.role.is_finding}
 
 
-def lone_organisms(slides: Sequence[SlideIndex], parent: DetectorCard) -> tuple[CellClass, ...]:
-    """Those that are marked with no lesion beside them, for a second look that knows lesions and is to keep them."""
-    marked = marked_findings(slides)
-    knows_lesions = parent.architecture.second_look and any(each.role == Role.ABNORMAL for each in parent.classes)
-    are_alone = knows_lesions and all(each.role == Role.ORGANISM for each in marked)
-    return tuple(sorted(marked, key=lambda each: each.name)) if are_alone else ()
+def added_findings(
+    slides: Sequence[SlideIndex], parent: Sequence[CellClass], classes: Sequence[CellClass]
+) -> tuple[CellClass, ...]:
+    """The marked organisms, and marked lesions that stand beside the `parent`'s own and do not replace them."""
+    extends, marked = set(parent) <= set(classes), marked_findings(slides)
+    return tuple(
+        each for each in classes if each in marked and (each.role == Role.ORGANISM or (extends and each not in parent))
+    )
 
 
 def _is_specific(cell_class: CellClass) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from wsi_pipeline.core.boxes import centred_in
-from wsi_pipeline.core.classes import CellClass
+from wsi_pipeline.core.classes import CellClass, Role
 from wsi_pipeline.core.errors import UsageError
 from wsi_pipeline.core.machine import usable_cores
 from wsi_pipeline.datasets.split import MIN_GROUPS
@@ -19,12 +19,13 @@ from wsi_pipeline.models.architecture import LookDesign
 from wsi_pipeline.models.card import UNCALIBRATED, DetectorCard
 from wsi_pipeline.models.hardware import choose_dtype
 from wsi_pipeline.tiling.index import SlideIndex
-from wsi_pipeline.training.design import crop_size_for, lone_organisms, marked_findings, square_side
+from wsi_pipeline.training.design import crop_size_for, marked_findings, square_side
 from wsi_pipeline.training.options import Options
 from wsi_pipeline.training.schedule import Schedule, spare_cores
 from wsi_pipeline.training.settings import LookSettings, Round, TrainSettings
 from wsi_pipeline.training.specimens.outlines import OutlinedField, load_outlines
 from wsi_pipeline.training.validation import validation_slides
+from wsi_pipeline.triage.adapting.naming import MIN_EXAMPLES
 
 DEFAULT_STEPS = {"correct": 500, "fine-tune": 2500, "anew": 6000}
 DEFAULT_RATE = {"correct": 1e-4, "fine-tune": 6e-4, "anew": 2e-3}
@@ -58,7 +59,7 @@ class LookPlan:
         """Its rounds share their steps and time as the detector's do. None of them validates."""
         rounds = tuple(Round(length=length) for length in self.rounds)
         own = replace(plan, rounds=rounds, steps=self.steps, learning_rate=self.learning_rate, deadline=self.deadline)
-        return replace(own.schedule(number), validations=1)
+        return replace(own.schedule(number), validations=1, organism_rows=plan.organism_rows if self.parent else ())
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,10 +91,16 @@ class TrainingPlan:
     processes: int
     loader_workers: int
     outlined: Sequence[OutlinedField] = ()
-    only_adds_classes: bool = False
-    """The model keeps its parent's classes, and no marked finding is of the parent's abnormal ones."""
-    lone_organisms: tuple[CellClass, ...] = ()
-    """Those that an inherited second look is to learn with no lesion marked beside them."""
+    added: tuple[CellClass, ...] = ()
+    """Marked findings that it is to learn beside its parent's."""
+
+    @property
+    def organism_rows(self) -> tuple[int, ...]:
+        return tuple(self.card.classes.index(each) + 1 for each in self.added if each.role == Role.ORGANISM)
+
+    @property
+    def marks_only_organisms(self) -> bool:
+        return bool(self.added) and all(each.role == Role.ORGANISM for each in marked_findings(self.train))
 
     def schedule(self, number: int) -> Schedule:
         """Of the round that begins now. It gets its share of all steps, and of the time that is left."""
@@ -108,7 +115,7 @@ class TrainingPlan:
             loader_workers=self.loader_workers,
             validations=self.settings.validations,
             replays=self.settings.replays,
-            organism_rows=tuple(self.card.classes.index(each) + 1 for each in self.lone_organisms),
+            organism_rows=self.organism_rows if self.correcting or self.marks_only_organisms else (),
         )
 
 
@@ -165,29 +172,23 @@ def make_plan(
 def plan_second_look(plan: TrainingPlan, data: Path) -> tuple[TrainingPlan, LookPlan | None]:
     """The detector's plan with its share of the time, and that of the second look."""
     asked, parent = plan.settings.second_look, DetectorCard.read(plan.parent) if plan.parent else None
-    same_boxes = parent and (plan.only_adds_classes or parent.architecture.anchors == plan.card.architecture.anchors)
-    same_cells = parent and same_boxes and parent.classes == plan.card.classes
+    same_cells = parent and parent.classes == plan.card.classes
     inherited = parent.architecture.second_look if parent and same_cells else None
     if asked is False or not (asked or inherited):
         if asked is None and parent and parent.architecture.second_look:
-            _logger.info("These labels bring other kinds of cell or box, so the new model has no second look.")
+            _logger.info("These labels bring other kinds of cell, so the new model has no second look.")
         return plan, None
     settings = asked or LookSettings()
-    if settings.only and not same_cells:
+    if settings.only and not (parent and same_cells and parent.architecture.anchors == plan.card.architecture.anchors):
         raise UsageError("[train.second_look] only: this needs a starting model with the labels' classes and boxes")
     design = settings.design or inherited or LookDesign()
     for slide in plan.train:
         slide.require_detail(design.mpp)
     is_new = inherited is None or design.network != inherited.network
-    if parent and inherited and not is_new:
-        plan = replace(plan, lone_organisms=lone_organisms(plan.train, parent))
-        marked = {each.name for each in marked_findings(plan.train)}
-        if names := " or ".join(each.name for each in plan.lone_organisms):
-            _logger.info(f"No lesion is marked, so a cell that looks abnormal will never be called {names}.")
-        yielding = set(inherited.yielding) - marked | {each.name for each in plan.lone_organisms}
-        design = design.model_copy(update={"yielding": tuple(sorted(yielding))})
+    if inherited and not is_new:
+        design = design.model_copy(update={"yielding": _yielding(plan, inherited)})
     table = settings.outlines and (data if data.is_dir() else data.parent) / settings.outlines
-    share = 1 if is_new or settings.only else _ORGANISM_LOOK_SHARE if plan.lone_organisms else _LOOK_SHARE
+    share = 1 if is_new or settings.only else _ORGANISM_LOOK_SHARE if plan.organism_rows else _LOOK_SHARE
     look = LookPlan(
         design=design,
         parent=None if is_new else plan.parent,
@@ -196,7 +197,7 @@ def plan_second_look(plan: TrainingPlan, data: Path) -> tuple[TrainingPlan, Look
         batch_size=settings.batch_size,
         learning_rate=settings.learning_rate or (4e-4 if is_new else 1e-4),
         deadline=plan.deadline,
-        detector_share=0.5 if is_new or plan.lone_organisms else 1 - _LOOK_SHARE,
+        detector_share=0.5 if is_new or plan.organism_rows else 1 - _LOOK_SHARE,
         only=settings.only,
     )
     now = time.monotonic()
@@ -232,6 +233,16 @@ def check_options(plan: TrainingPlan, options: Options) -> None:
     options.refuse_if(not plan.card.architecture.stem or plan.correcting, "drop_path", "no stem is trained")
     cuts_cells = (augment.twin or augment.paste or augment.specimens) and not square_side(plan.train)
     options.refuse_if(cuts_cells, "augment", "twin, paste and specimens need labels that are points")
+
+
+def _yielding(plan: TrainingPlan, inherited: LookDesign) -> tuple[str, ...]:
+    """The organisms that no labels have told from high-grade cells."""
+    marked = {each.name for each in plan.added if each.role == Role.ORGANISM}
+    if sum(each.is_high_grade for slide in plan.train for each in slide.known.classes) >= MIN_EXAMPLES:
+        return tuple(sorted(set(inherited.yielding) - marked))
+    if names := " or ".join(sorted(marked)):
+        _logger.info(f"Few high-grade cells are marked, so a cell that looks abnormal will never be called {names}.")
+    return tuple(sorted({*inherited.yielding, *marked}))
 
 
 def _survey_megapixels_per_minute(device: torch.device, dtype: torch.dtype) -> float:

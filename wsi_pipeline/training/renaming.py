@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from wsi_pipeline.core.classes import CellClass, Role
 from wsi_pipeline.models.weights import load_detector, save_model
 from wsi_pipeline.tiling.index import SlideIndex
-from wsi_pipeline.training.design import inherited_rows, lone_organisms
+from wsi_pipeline.training.design import inherited_rows
 from wsi_pipeline.training.surveying import local_engine, survey
 
 _MEGAPIXELS, _RIDGE = 4, 1.0
@@ -21,8 +21,10 @@ def write_with_classes(parent: Path, classes: tuple[CellClass, ...], slides: Seq
     detector, card = load_detector(parent)
     layers = {name: layer for name, layer in detector.named_modules() if name.endswith(".classify")}
     dropped = [row for row, each in enumerate(card.classes, 1) if each.role == Role.ABNORMAL and each not in classes]
-    heirs = [row for row, each in enumerate(classes, 1) if each.role == Role.ABNORMAL and each not in card.classes]
-    organisms = [classes.index(each) + 1 for each in lone_organisms(slides, card) if each not in card.classes]
+    heirs, organisms = (
+        [row for row, each in enumerate(classes, 1) if each.role == role and each not in card.classes]
+        for role in (Role.ABNORMAL, Role.ORGANISM)
+    )
     weights, inputs = dict(detector.state_dict()), _inputs(parent, list(layers), slides) if dropped and heirs else {}
     for name, layer in layers.items():
         old = torch.column_stack([layer.weight.detach(), layer.bias.detach()])

@@ -130,7 +130,7 @@ def _supervision(plan: TrainingPlan, number: int, model: _Model | None) -> tuple
         unlabelled=settings.pseudo_labels and teacher is not None,
         near_misses=not plan.correcting,
         specimens=SpecimenCrops(Examples(pools), plan.card.classes, plan.card.mpp),
-        rehearsal=_REHEARSAL * (plan.correcting and plan.only_adds_classes),
+        rehearsal=_REHEARSAL * bool(plan.correcting and plan.added),
         seed=(settings.seed, number, rank()),
     )
     return batches, teacher

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from wsi_pipeline.core.classes import Role
+from wsi_pipeline.core.classes import CellClass
 from wsi_pipeline.core.errors import FileError
 from wsi_pipeline.detection.engine import Engine
 from wsi_pipeline.detection.whole import detect_slide
@@ -23,7 +23,7 @@ from wsi_pipeline.models.hardware import choose_dtype
 from wsi_pipeline.models.weights import load_detector, save_model
 from wsi_pipeline.tiling.index import SlideIndex
 from wsi_pipeline.training.adapting import choose_ranking, write_adapted
-from wsi_pipeline.training.design import marked_findings
+from wsi_pipeline.training.design import added_findings, marked_findings
 from wsi_pipeline.training.logbook import logged_progress
 from wsi_pipeline.training.plan import NO_VALIDATION, LookPlan, TrainingPlan, describe_plan, make_plan, plan_second_look
 from wsi_pipeline.training.processes import train_in_processes
@@ -79,19 +79,19 @@ class Run:
     def plan(
         self, slides: Sequence[SlideIndex], held_out: Sequence[SlideIndex], card: DetectorCard, started: float
     ) -> tuple[TrainingPlan, LookPlan | None]:
-        start, keeps_classes, only_adds = self.parent, False, False
+        start, keeps_classes = self.parent, False
+        added: tuple[CellClass, ...] = ()
         if self.parent:
-            old, marked = DetectorCard.read(self.parent).classes, marked_findings(slides)
-            keeps_classes, lesions = set(old) <= set(card.classes), {each for each in old if each.role == Role.ABNORMAL}
-            only_adds = keeps_classes and bool(marked) and marked.isdisjoint(lesions or old)
+            old = DetectorCard.read(self.parent).classes
+            keeps_classes, added = set(old) <= set(card.classes), added_findings(slides, old, card.classes)
             if gone := [each.name for each in old if each not in card.classes]:
                 _logger.warning(f"The labels' own classes take the place of the starting model's {', '.join(gone)}.")
             if old != card.classes and (keeps_classes or self._finds_the_labels(self.parent, slides)):
                 write_with_classes(self.parent, card.classes, slides, start := self.scratch / "start.safetensors")
             elif old != card.classes:  # its scores were of other cells
-                card = DetectorCard(**card.model_dump(exclude={"threshold", "calibration"}))
+                card, added = DetectorCard(**card.model_dump(exclude={"threshold", "calibration"})), ()
         plan = make_plan(slides, held_out, card, start, self.settings, self.device, started, keeps_classes)
-        return plan_second_look(replace(plan, only_adds_classes=only_adds), self.data)
+        return plan_second_look(replace(plan, added=added), self.data)
 
     def train(self, plan: TrainingPlan, look: LookPlan | None) -> DetectorCard:
         _logger.info(describe_plan(plan, look))
@@ -108,7 +108,7 @@ class Run:
         elif self.settings.val_share and not plan.val:
             _logger.info(f"The last weights are kept, since {NO_VALIDATION}.")
         is_unchecked = not (folds or plan.val or plan.correcting or self.settings.rounds or (look and look.only))
-        if trial and is_unchecked and self._keeps_everything(trial.parent.card, plan):
+        if trial and is_unchecked and trial.parent.card.classes == plan.card.classes:
             _logger.info("With nothing to validate on, the detector ends half-way between its start and its result.")
             plan = replace(plan, rounds=(Round(blend=_UNVALIDATED_BLEND),))
 
@@ -223,10 +223,6 @@ class Run:
         """Whether the lab's classes are new names for the cells that `parent` finds."""
         cases = [compare(*each) for each in survey(self._engine(load_detector(parent)), slides, 4)]
         return bool(cases and (recall(cases, "centre", _FAMILIAR_SCORE)["recall"] or 0) >= 0.3)
-
-    def _keeps_everything(self, old: DetectorCard, plan: TrainingPlan) -> bool:
-        """Whether the weights mean the same before and after, so that their mean is a model too."""
-        return old.classes == plan.card.classes and old.architecture.anchors == plan.card.architecture.anchors
 
     def _engine(self, model: _Model) -> Engine:
         return Engine(*model, self.device, choose_dtype(self.device, self.settings.precision))

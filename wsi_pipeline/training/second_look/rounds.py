@@ -47,8 +47,8 @@ def add_second_look(
         batches = LookBatches(taught, look.design, card.classes, look.batch_size, (plan.settings.seed, number))
         schedule = look.schedule(plan, number)
         share = part_of(advance, number, len(look.rounds))
-        organisms = schedule.organism_rows
-        loss = OrganismLoss(network, organisms) if organisms else LookLoss(network, card.classes)
+        holds_lesions = inherited and plan.marks_only_organisms
+        loss = OrganismLoss(network, plan.organism_rows) if holds_lesions else LookLoss(network, card.classes)
         steps = fit(loss, network, batches, schedule, file.parent, share)
         _logger.info(f"second look, round {number + 1} of {len(look.rounds)}: {steps} steps of {look.batch_size} crops")
         save_round(file, detector.state_dict(), card)
