@@ -31,7 +31,9 @@ lint-pages: node_modules/.installed
 docs: install
 	$(BIN)/mkdocs build
 
+# An editable install has no bytecode. Where Python may not cache it, each process would compile the package again.
 install: .venv/installed
+	@$(BIN)/python -m compileall -q wsi_pipeline
 
 new-venv:
 	@$(or $(PYTHON),false) $(IS_SUPPORTED) || { echo "$(NO_PYTHON)" >&2; exit 1; }
