@@ -145,7 +145,7 @@ def test_inconsistent_findings_are_not_written(change):
 
 @every_format
 def test_memory_stays_below_the_size_of_the_file(write, format):
-    export = findings(np.tile([3000, 4000, 3050, 4050], 20_000), ["HSIL"] * 20_000)
+    export = findings(np.tile([3000, 4000, 3050, 4050], 30_000), ["HSIL"] * 30_000)
     tracemalloc.start()
     path = write(format, export)
     _, peak = tracemalloc.get_traced_memory()
